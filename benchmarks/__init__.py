@@ -1,0 +1,1 @@
+"""Lanework timed beside its peers. Each module here is one benchmark: see README.md."""

@@ -1,0 +1,1 @@
+"""What every benchmark shares: the device, the clock, the targets, the tables and the files."""
