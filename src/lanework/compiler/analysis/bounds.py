@@ -1,0 +1,130 @@
+"""Bounds on an index as polynomials in the launch's parameters, for the host to evaluate.
+
+For ``x[i * width + j]`` over ``(rows, columns)`` the upper bound is
+``rows * width - width + columns - 1``.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from typing import TypeAlias
+
+from lanework.compiler.analysis.ranges import Ranges, Relation
+from lanework.compiler.ir import INT64, Op, Parameter, Value
+
+# Maps a product of atoms to its coefficient. An atom is a Python expression in the names of
+# parameters.
+Polynomial: TypeAlias = dict[tuple[str, ...], int]
+
+_DEPTH = 8
+_CANDIDATES = 4
+# A bound that comes from a type's range, like 2^31, would only make an assumption that fails.
+_USEFUL_CONSTANT = 1 << 16
+
+
+def number(value: int) -> Polynomial:
+    """Return a constant polynomial."""
+    return {(): value} if value else {}
+
+
+def add(a: Polynomial, b: Polynomial, factor: int = 1) -> Polynomial:
+    """Return ``a + factor * b``."""
+    total = {term: a.get(term, 0) + factor * b.get(term, 0) for term in (*a, *b)}
+    return {term: count for term, count in total.items() if count}
+
+
+def _multiply(a: Polynomial, b: Polynomial) -> Polynomial:
+    total: Counter[tuple[str, ...]] = Counter()
+    for (left, m), (right, n) in itertools.product(a.items(), b.items()):
+        total[tuple(sorted(left + right))] += m * n
+    return add(total, {})
+
+
+def spell(polynomial: Polynomial) -> str:
+    """Return a polynomial as a Python expression."""
+    terms = (
+        " * ".join([*([] if count == 1 and term else [str(count)]), *term])
+        for term, count in sorted(polynomial.items())
+    )
+    return " + ".join(terms) or "0"
+
+
+class Bounds:
+    """Finds bounds at one point of a program, where these relations hold."""
+
+    def __init__(self, ranges: Ranges, relations: tuple[Relation, ...]) -> None:
+        self.ranges = ranges
+        self.relations = relations
+        self._found: dict[tuple[Value, bool], list[Polynomial]] = {}
+
+    def find(self, value: Value, upper: bool, depth: int = _DEPTH) -> list[Polynomial]:
+        """Return polynomials that the value never exceeds or, if not `upper`, never goes below."""
+        if value.constant is not None:
+            return [number(int(value.constant))]
+        if (value, upper) in self._found or not depth:
+            return self._found.get((value, upper), [])
+        found = self._found[value, upper] = []
+        if value.op is not None and value.dtype == INT64:
+            found += self._from_definition(value, value.op, upper, depth - 1)
+        if not value.made_by("parameter"):
+            for lesser, greater, gap in self.relations:
+                if value is (lesser if upper else greater):
+                    others = self.find(greater if upper else lesser, upper, depth - 1)
+                    found[:0] = [add(other, number(gap), -1 if upper else 1) for other in others]
+            del found[_CANDIDATES:]
+            if abs(limit := self.ranges.of(value)[upper]) <= _USEFUL_CONSTANT:
+                found.append(number(limit))
+        return found
+
+    def _from_definition(self, value: Value, op: Op, upper: bool, depth: int) -> list[Polynomial]:
+        if op.opcode == "parameter":
+            return [{(op.attr.name,): 1}]
+        if op.opcode == "position" and op.attr[0] != "thread" and upper:
+            return [{(Parameter("grid", axis=op.attr[1]).name,): 1, (): -1}]
+        if value in op.variables:
+            return self._from_loop(value, op, upper, depth)
+        if op not in self.ranges.exact or not op.operands:
+            return []
+
+        def side(operand: int, same: bool = True) -> list[Polynomial]:
+            return self.find(op.operands[operand], upper == same, depth)
+
+        least = [low for low, _ in self.ranges.used[op]]
+        right = op.operands[-1].constant
+        match op.opcode:
+            case "cast":
+                return side(0)
+            case "add":
+                return [add(a, b) for a in side(0) for b in side(1)]
+            case "sub":
+                return [add(a, b, -1) for a in side(0) for b in side(1, same=False)]
+            case "mul" | "lshift" if right is not None:
+                factor = right if op.opcode == "mul" else 1 << right
+                return [add({}, a, factor) for a in side(0, same=factor > 0)]
+            case "mul" if upper and min(least) >= 0:
+                return [_multiply(a, b) for a in side(0) for b in side(1)]
+            case "floordiv" | "rshift" if right is not None and right > 0:
+                symbol = "//" if op.opcode == "floordiv" else ">>"
+                return [{(f"(({spell(a)}) {symbol} {right})",): 1} for a in side(0)]
+            case "mod" if upper and least[1] >= 0:
+                # A divisor of 0 gives 0.
+                return [{(f"max({spell(b)}, 1)",): 1, (): -1} for b in side(1)]
+            case "min" | "max" if upper == (op.opcode == "min"):
+                return side(0) + side(1)
+            case "min" | "max" | "select":
+                pick = "max" if upper else "min"
+                return [
+                    {(f"{pick}({spell(a)}, {spell(b)})",): 1} for a in side(-2) for b in side(-1)
+                ]
+        return []
+
+    def _from_loop(self, variable: Value, loop: Op, upper: bool, depth: int) -> list[Polynomial]:
+        """Bound a counter by its start, if it only moves away from that."""
+        slot, last = loop.variables.index(variable), loop.bodies[0][-1]
+        step = last.operands[slot].made_by("add", "sub") if last.opcode == "repeat" else None
+        if step is None or step not in self.ranges.exact or step.operands[0] is not variable:
+            return []
+        low, high = self.ranges.used[step][1]
+        away = high <= 0 if upper == (step.opcode == "add") else low >= 0
+        return self.find(loop.operands[slot], upper, depth) if away else []

@@ -1,0 +1,1 @@
+"""Back ends: from a lowered program to source text."""

@@ -1,0 +1,124 @@
+"""CUDA C, without headers.
+
+After the common fields of `abi`, a launch passes `TRAILER`: where this part of the grid begins
+along y and z, and how it takes part in a recorded step. A step's state is three int32 values:
+whether the step is being skipped, how many steps have run, and a spare one. The launch that leads a
+step reads the flag, which it does not itself write, and leaves the answer for those that follow.
+"""
+
+from lanework.compiler.codegen.c import Dialect
+
+TRAILER = "qqqqi"
+"""First block along y and z, the state's address, the flag's address and the flag's size."""
+
+_PRELUDE = r"""
+#define LW __device__ __forceinline__
+#define ALL 0xffffffffu
+typedef long long i64;
+typedef unsigned long long u64;
+extern __shared__ __align__(16) unsigned char on_chip[];
+
+LW bool lw_skip(int* state, const unsigned char* flag, int size) {
+  if (!flag) return *state;
+  bool set = size == 1 ? *flag : size == 2 ? *(short*)flag : size == 4 ? *(int*)flag : *(i64*)flag;
+  if (!(threadIdx.x | threadIdx.y | threadIdx.z | blockIdx.x | blockIdx.y | blockIdx.z)) {
+    state[0] = set;
+    if (!set) atomicAdd(state + 1, 1);
+  }
+  return set;
+}
+template <class To, class From> LW To lw_bitcast(From x) { To y; memcpy(&y, &x, sizeof y); return y; }
+LW int lw_popcount(unsigned x) { return __popc(x); }
+LW int lw_popcount(u64 x) { return __popcll(x); }
+LW int lw_leading_zeros(unsigned x) { return __clz(x); }
+LW int lw_leading_zeros(u64 x) { return __clzll(x); }
+struct lw_sum { template <class T> static LW T of(T a, T b) { return a + b; } };
+struct lw_min { template <class T> static LW T of(T a, T b) { return b < a ? b : a; } };
+struct lw_max { template <class T> static LW T of(T a, T b) { return b > a ? b : a; } };
+
+// Lanes that have returned take no part in a vote or a shuffle, so each step asks a lane that is
+// still running in the partner's group, or takes the identity.
+template <bool whole, class F, class T> LW T lw_reduce(T x, T identity) {
+  const unsigned lane = threadIdx.x & 31, running = whole ? ALL : __ballot_sync(ALL, 1);
+#pragma unroll
+  for (unsigned d = 16; d; d /= 2) {
+    const unsigned group = running & (unsigned)(ALL / ((1ull << 2 * d) - 1)) << ((lane ^ d) & (2 * d - 1));
+    T y = whole ? __shfl_xor_sync(ALL, x, d) : __shfl_sync(ALL, x, __ffs(group) - 1);
+    if (!group) y = identity;
+    x = lane & d ? F::of(y, x) : F::of(x, y);
+  }
+  return x;
+}
+template <bool whole, class T> LW T lw_scan(T x, T identity) {
+  const unsigned lane = threadIdx.x & 31, running = whole ? ALL : __ballot_sync(ALL, 1);
+#pragma unroll
+  for (unsigned d = 1; d < 32; d *= 2) {
+    const unsigned group = running & ((1u << d) - 1) << (lane & -2 * d);
+    const T y = __shfl_sync(ALL, x, whole ? (lane & -2 * d) + d - 1 : 31 - __clz(group));
+    if (lane & d) x = (group ? y : identity) + x;
+  }
+  return x;
+}
+template <bool whole, class T> LW T lw_shuffle(T x, int lane) {
+  const unsigned running = whole ? ALL : __ballot_sync(ALL, 1);
+  const T y = __shfl_sync(ALL, x, lane);
+  return running >> lane & 1 ? y : T(0);
+}
+"""
+
+CUDA = Dialect(
+    prelude=_PRELUDE,
+    types={
+        "bool": "bool",
+        "int8": "signed char",
+        "int16": "short",
+        "int32": "int",
+        "int64": "i64",
+        "uint8": "unsigned char",
+        "uint16": "unsigned short",
+        "uint32": "unsigned",
+        "uint64": "u64",
+        "float32": "float",
+        "float64": "double",
+    },
+    kernel=(
+        'extern "C" __global__ void __launch_bounds__({threads}) {name}({parameters}, '
+        "i64 first_y, i64 first_z, int* state, const unsigned char* flag, int flag_size)"
+    ),
+    entry="if (state && lw_skip(state, flag, flag_size)) return;",
+    arrays={
+        "global": "{type}* __restrict__ {name}",
+        "aliased": "{type}* {name}",
+        "shared": "{type}* const {name} = ({type}*)(on_chip + {offset});",
+        "local": "{type} {name}[{size}];",
+    },
+    block_index="blockIdx.{0}",
+    thread_index="threadIdx.{0}",
+    block_extent="blockDim.{0}",
+    float_from_bits={
+        "float32": "__uint_as_float({bits}u)",
+        "float64": "__longlong_as_double((i64){bits}ull)",
+    },
+    bitcast="lw_bitcast<{type}>({0})",
+    operations={
+        "barrier": "__syncthreads()",
+        "claim_fault": "!*(volatile i64*)fault && !atomicCAS((u64*)fault, 0ull, (u64)program)",
+        "warp_reduce": "lw_reduce<{whole}, lw_{combine}, {type}>({0}, {1})",
+        "warp_scan": "lw_scan<{whole}, {type}>({0}, {1})",
+        "warp_shuffle": "lw_shuffle<{whole}, {type}>({0}, {1})",
+        "warp_ballot": "__ballot_sync(ALL, {0})",
+        "atomic_add": "atomicAdd({0}, {1})",
+        "atomic_min": "atomicMin({0}, {1})",
+        "atomic_max": "atomicMax({0}, {1})",
+        "atomic_and": "atomicAnd({0}, {1})",
+        "atomic_or": "atomicOr({0}, {1})",
+        "atomic_xor": "atomicXor({0}, {1})",
+        "atomic_exchange": "atomicExch({0}, {1})",
+        "atomic_compare_exchange": "atomicCAS({0}, {1}, {2})",
+    },
+    halted={
+        "thread": "faulted",
+        "warp": "__all_sync(ALL, faulted)",
+        "block": "__syncthreads_or(faulted)",
+    },
+)

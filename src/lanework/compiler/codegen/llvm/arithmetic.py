@@ -1,0 +1,128 @@
+"""Pure operations and collectives.
+
+Idle lanes compute too, on whatever they hold, so nothing here may trap or give LLVM's poison.
+"""
+
+from __future__ import annotations
+
+from lanework.compiler.codegen.llvm.text import Function, Ref, element_of
+from lanework.compiler.codegen.llvm.warp import FULL, Warp
+from lanework.compiler.ir import INT32, OPERATIONS, DType, Op, identity
+from lanework.lang.types import WARP
+
+
+def emit_pure(warp: Warp, op: Op) -> None:
+    """Compute an operation: on scalars where its result is held so, else on vectors."""
+    if run := warp.run_length(op.result):
+        lanes = range(0, WARP, run)
+        rows = ([warp.scalar(value, lane) for value in op.operands] for lane in lanes)
+        warp.define(op.result, [_compute(warp.code, op, row, op.result.dtype) for row in rows])
+        return
+    narrowing = warp.lowered.narrowing
+    operands = [warp.vector(value, narrowing.operand(op, value)) for value in op.operands]
+    warp.define(op.result, _compute(warp.code, op, operands, narrowing.operand(op, op.result)))
+
+
+def _compute(code: Function, op: Op, operands: list[Ref], dtype: DType) -> Ref:
+    source = op.operands[-1].dtype
+    match op.opcode, operands:
+        case "select", _:
+            return code.select(*operands)
+        case "cast", [value]:
+            return _cast(code, value, source, dtype)
+        case "bitcast", [value]:
+            return code.cast("bitcast", value, element_of(dtype))
+        case "neg", [value]:
+            return code.make(value.element, value.lanes, f"fneg {value}")
+        case "quot" | "rem", [a, b]:
+            return _divide(code, op, a, b)
+        case "shl" | "shr", [a, count] if op.operands[1].constant is None:
+            operands = [a, code.op("and", count, int(a.element[1:]) - 1)]
+    return _apply(code, op.opcode, source, *operands)
+
+
+def _apply(code: Function, opcode: str, dtype: DType, *operands: Ref) -> Ref:
+    name = OPERATIONS[opcode].llvm[{"i": 0, "f": 2}.get(dtype.kind, 1)]
+    return code.intrinsic(name[1:], *operands) if name[0] == "@" else code.op(name, *operands)
+
+
+def _cast(code: Function, value: Ref, source: DType, target: DType) -> Ref:
+    element = element_of(target)
+    if source.kind == "f" and target.kind == "f":
+        return code.cast("fpext" if element == "double" else "fptrunc", value, element)
+    if source.kind == "f":
+        return code.freeze(code.cast("fptosi" if target.kind == "i" else "fptoui", value, element))
+    if target.kind == "f":
+        return code.cast("sitofp" if source.kind == "i" else "uitofp", value, element)
+    widen = "sext" if source.kind == "i" else "zext"
+    return code.cast(
+        "trunc" if int(element[1:]) < int(value.element[1:]) else widen, value, element
+    )
+
+
+def _divide(code: Function, op: Op, a: Ref, b: Ref) -> Ref:
+    signed = op.result.dtype.kind == "i" and not op.attr
+    name = OPERATIONS[op.opcode].llvm[not signed]
+    if op.operands[1].constant is not None:
+        return code.op(name, a, b)
+    traps = code.op("icmp ule", code.op("add", b, 1), 1) if signed else code.op("icmp eq", b, 0)
+    b = code.select(traps, b.like(1), b)
+    if not a.lanes or a.element == "i64":
+        return code.op(name, a, b)
+    # No processor divides vectors of integers, and a double's quotient of two 32-bit ones never
+    # rounds up to the next whole number.
+    sign = op.result.dtype.kind.replace("i", "s")
+    ratio = code.op("fdiv", *(code.cast(f"{sign}itofp", each, "double") for each in (a, b)))
+    whole = code.freeze(code.cast(f"fpto{sign}i", ratio, a.element))
+    return whole if op.opcode == "quot" else code.op("sub", a, code.op("mul", whole, b))
+
+
+def combine(code: Function, how: str, dtype: DType, a: Ref, b: Ref) -> Ref:
+    """Apply "sum", "min" or "max"."""
+    if how == "sum":
+        return _apply(code, "add", dtype, a, b)
+    return code.select(_apply(code, "lt", dtype, *((b, a) if how == "min" else (a, b))), b, a)
+
+
+def reduce(code: Function, how: str, dtype: DType, vector: Ref) -> Ref:
+    """Combine a vector's lanes, halving it each time."""
+    while vector.lanes > 1:
+        half = vector.lanes // 2
+        low, high = code.shuffle(vector, range(half)), code.shuffle(vector, range(half, 2 * half))
+        vector = combine(code, how, dtype, low, high)
+    return code.extract(vector, 0)
+
+
+def emit_collective(warp: Warp, op: Op) -> None:
+    """Compute a warp's sum, minimum, maximum, scan, shuffle or ballot."""
+    code, dtype = warp.code, warp.lowered.narrowing.operand(op, op.operands[0])
+    vector = warp.vector(op.operands[0], dtype)
+    if op.opcode == "warp_ballot":
+        warp.define(op.result, [code.bits(warp.within(vector))])
+        return
+    if warp.mask != FULL:
+        idle = identity(op.attr, dtype).constant if op.attr else 0
+        vector = code.select(warp.mask, vector, vector.like(idle))
+    if op.opcode == "warp_reduce":
+        warp.define(op.result, [warp.resize(reduce(code, op.attr, dtype, vector), op.result.dtype)])
+    elif op.opcode == "warp_scan":
+        warp.define(op.result, _scan(code, dtype, vector))
+    elif warp.pattern(op.operands[1]).uniform:
+        picked = code.extract(vector, warp.scalar(op.operands[1]))
+        warp.define(op.result, [warp.resize(picked, op.result.dtype)])
+    else:
+        # LLVM knows this form as a permutation.
+        sources = warp.vector(op.operands[1], INT32)
+        picked_lanes = [code.extract(vector, code.extract(sources, lane)) for lane in range(WARP)]
+        warp.define(op.result, code.pack(picked_lanes))
+
+
+def _scan(code: Function, dtype: DType, vector: Ref) -> Ref:
+    for distance in (1, 2, 4, 8, 16):
+        before = code.shuffle(
+            vector, ((lane & -2 * distance) + distance - 1 for lane in range(WARP))
+        )
+        total = combine(code, "sum", dtype, before, vector)
+        picks = (lane + WARP * bool(lane & distance) for lane in range(WARP))
+        vector = code.shuffle(vector, picks, total)
+    return vector

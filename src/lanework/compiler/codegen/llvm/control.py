@@ -1,0 +1,202 @@
+"""Control flow under an execution mask.
+
+Where lanes agree, a region is an ordinary branch or loop. Where they do not, a jump parks its lanes
+at its region's end, and the code goes on at the nearest place where other lanes may be waiting.
+Code always runs with at least one lane, except in short arms, which are not worth a branch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from lanework.compiler.analysis.uniformity import Split
+from lanework.compiler.codegen.llvm import arithmetic, memory
+from lanework.compiler.codegen.llvm.text import Ref, literal
+from lanework.compiler.codegen.llvm.warp import EMPTY, FULL, Slot, Warp
+from lanework.compiler.ir import OPERATIONS, Op, walk
+from lanework.compiler.ir.operations import WARP_OPERATIONS
+from lanework.lang.types import WARP
+
+_SHORT_ARM = 16
+
+
+@dataclass
+class _Open:
+    """A region whose body is being written."""
+
+    op: Op
+    # Where to go on when the lanes at hand are gone, and whether others may be waiting there.
+    resume: str
+    waiting: bool
+    results: list[Slot]
+    # The lanes that have reached the end. Without it, they are all those that entered.
+    arrived: Ref | None
+    head: str = ""
+    variables: list[Slot] = field(default_factory=list)
+    running: Ref | None = None
+
+
+class Control:
+    """Writes a stretch of code with no barrier in it, for one warp.
+
+    `done` is the label after the stretch, and `depart` takes a jump to a region outside it.
+    """
+
+    def __init__(self, warp: Warp, done: str, depart: Callable[[Op], None]) -> None:
+        self.warp = warp
+        self.code = warp.code
+        self.done = done
+        self.depart = depart
+        self.leaving = warp.lowered.uniformity.leaving
+        self.open: list[_Open] = []
+
+    def body(self, ops: list[Op]) -> None:
+        """Write operations. If they end in a jump, so does the code."""
+        warp = self.warp
+        for op in ops:
+            match op.opcode:
+                case "parameter" | "position":
+                    pass
+                case "if" | "scope" | "loop":
+                    self.region(op)
+                case "exit" | "repeat" | "return":
+                    self.jump(op)
+                case "load":
+                    memory.emit_load(warp, op)
+                case "store":
+                    memory.emit_store(warp, op)
+                case "atomic":
+                    memory.emit_atomic(warp, op)
+                case "check":
+                    memory.emit_check(warp, op)
+                case "halted":
+                    warp.define(op.result, [self.halted(op)])
+                case opcode if opcode in WARP_OPERATIONS:
+                    arithmetic.emit_collective(warp, op)
+                case _:
+                    arithmetic.emit_pure(warp, op)
+
+    def halted(self, op: Op) -> Ref:
+        """Say whether every running lane has faulted. Until then the faulted ones do no harm."""
+        warp, code = self.warp, self.code
+        if op.attr == "block":
+            return warp.block_faulted
+        faulted = code.load(code.offset(warp.faulted, "i32", warp.number), "i32")
+        running = code.bits(warp.mask)
+        return code.op("icmp eq", code.op("and", faulted, running), running)
+
+    def onward(self, target: Op | None = None) -> str:
+        """Return the nearest place where lanes may be waiting, or else the end of `target`."""
+        found = (each for each in reversed(self.open) if each.waiting or each.op is target)
+        return next((each.resume for each in found), self.done)
+
+    def jump(self, op: Op) -> None:
+        """Write an exit, a repeat or a return."""
+        warp, code = self.warp, self.code
+        region = next((each for each in self.open if each.op is op.attr), None)
+        if region is None:
+            self.depart(op)
+            code.goto(self.onward())
+        elif op.opcode == "repeat":
+            # Lanes that have left never read the variables again, so nothing is blended.
+            assign(warp, op, region.variables, blend=False)
+            if region.running:
+                code.store(region.running, warp.mask)
+            code.goto(region.head)
+        else:
+            assign(warp, op, region.results, blend=self.leaving[region.op] == Split.LANES)
+            if region.arrived:
+                before = code.load(region.arrived, "i1", WARP)
+                code.store(region.arrived, code.op("or", before, warp.mask))
+            code.goto(self.onward(region.op))
+            region.waiting |= self.leaving[op] == Split.LANES
+
+    def region(self, op: Op) -> None:
+        """Write an if, a scope or a loop."""
+        warp, code, entered = self.warp, self.code, self.warp.mask
+        divergent = self.leaving[op] == Split.LANES
+        inside = set(walk([op]))
+        jumps = [each for each in inside if OPERATIONS[each.opcode].form == "jump"]
+        escapes = [jump for jump in jumps if jump.attr not in inside]
+        leaks = any(self.leaving[jump] == Split.LANES for jump in escapes)
+        end = code.fresh("end")
+        arrived = code.variable("i1", WARP) if leaks else None
+        region = _Open(op, end, False, [warp.slot(value) for value in op.results], arrived)
+        if arrived:
+            code.store(arrived, EMPTY)
+        for slot in region.results if divergent else ():
+            warp.write(slot, literal(0, slot.element, slot.lanes))
+        self.open.append(region)
+        if op.opcode == "loop":
+            self.loop(region, divergent, shrinks=divergent or leaks)
+        elif op.opcode == "scope":
+            self.body(op.bodies[0])
+        elif divergent:
+            self.masked_arms(region, end)
+        else:
+            labels = code.fresh("yes"), code.fresh("no")
+            code.branch(warp.scalar(op.operands[0]), *labels)
+            for label, arm in zip(labels, op.bodies, strict=True):
+                code.begin(label)
+                warp.mask = entered
+                self.body(arm)
+        self.open.pop()
+        code.begin(end)
+        warp.mask = code.load(arrived, "i1", WARP) if arrived else entered
+        if arrived:
+            code.leave_unless(code.any(warp.mask), self.onward())
+        for value, slot in zip(op.results, region.results, strict=True):
+            warp.define(value, warp.read(slot))
+
+    def loop(self, region: _Open, divergent: bool, shrinks: bool) -> None:
+        """Write a loop's start and its body."""
+        warp, code, op = self.warp, self.code, region.op
+        region.waiting, region.head = divergent, code.fresh("loop")
+        region.variables = [warp.slot(value) for value in op.variables]
+        for slot, variable, start in zip(region.variables, op.variables, op.operands, strict=True):
+            warp.write(slot, warp.shaped_like(variable, start))
+        if shrinks:
+            region.running = code.variable("i1", WARP)
+            code.store(region.running, warp.mask)
+        code.goto(region.head)
+        code.begin(region.head)
+        if region.running:
+            warp.mask = code.load(region.running, "i1", WARP)
+        for variable, slot in zip(op.variables, region.variables, strict=True):
+            warp.define(variable, warp.read(slot))
+        self.body(op.bodies[0])
+
+    def masked_arms(self, region: _Open, end: str) -> None:
+        """Write both arms of an if, one after the other, each for its own lanes."""
+        warp, code = self.warp, self.code
+        condition = warp.vector(region.op.operands[0])
+        masks = warp.within(condition), warp.within(code.op("xor", condition, FULL))
+        region.waiting = True
+        for arm, mask, after in zip(region.op.bodies, masks, (code.fresh("no"), end), strict=True):
+            region.resume, warp.mask = after, mask
+            if not self.is_short(arm):
+                code.leave_unless(code.any(mask), after)
+            self.body(arm)
+            if after != end:
+                code.begin(after)
+
+    def is_short(self, arm: list[Op]) -> bool:
+        """Say whether an arm is cheap, and harmless with no lane running."""
+
+        def harmless(op: Op) -> bool:
+            if op.opcode in ("load", "store"):
+                return memory.is_consecutive(self.warp, op)
+            return OPERATIONS[op.opcode].pure and op.opcode not in ("fmod", "quot", "rem")
+
+        last = arm[-1]
+        local = last.opcode == "return" or any(each.op is last.attr for each in self.open)
+        return local and len(arm) <= _SHORT_ARM and all(map(harmless, arm[:-1]))
+
+
+def assign(warp: Warp, jump: Op, slots: list[Slot], blend: bool) -> None:
+    """Store a jump's operands in its receivers' slots. All are read before any is written."""
+    pairs = zip(jump.receivers(), jump.operands, strict=True)
+    values = [warp.shaped_like(receiver, value) for receiver, value in pairs]
+    for slot, held in zip(slots, values, strict=True):
+        warp.write(slot, held, blend)

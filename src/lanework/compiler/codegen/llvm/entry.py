@@ -1,0 +1,125 @@
+"""The function that the runtime calls: it reads the arguments and loops over units of work."""
+
+from __future__ import annotations
+
+from lanework.compiler.codegen.abi import argument_format, field_offsets, parameter_types
+from lanework.compiler.codegen.llvm.control import Control
+from lanework.compiler.codegen.llvm.memory import element_in_memory
+from lanework.compiler.codegen.llvm.phases import Phases
+from lanework.compiler.codegen.llvm.text import Ref, element_of, literal, sequence
+from lanework.compiler.codegen.llvm.warp import FULL, Warp
+from lanework.compiler.ir import BOOL, walk
+from lanework.compiler.passes import Lowered
+from lanework.lang.types import WARP
+
+# A kernel up to this many operations gets a second, mask-free copy for full warps.
+_WORTH_TWO_COPIES = 600
+
+_FIRST, _STOP = Ref("i64", 0, "%first"), Ref("i64", 0, "%stop")
+
+
+def emit_llvm(lowered: Lowered, scalar_gathers: bool) -> str:
+    """Return a program as an LLVM module. `scalar_gathers` is for processors with slow gathers."""
+    entry = _Entry(Warp(lowered, scalar_gathers))
+    if lowered.program.block is None:
+        entry.rows()
+    else:
+        entry.blocks()
+    return entry.code.finish("void @run(ptr noalias %arguments, i64 %first, i64 %stop)")
+
+
+class _Entry:
+    def __init__(self, warp: Warp) -> None:
+        self.warp, self.code, self.program = warp, warp.code, warp.lowered.program
+        code, lowered = self.code, warp.lowered
+        offsets = iter(field_offsets(argument_format(lowered)))
+
+        def field(element: str) -> Ref:
+            place = code.offset(Ref("ptr", 0, "%arguments"), "i8", literal(next(offsets)))
+            return code.load(place, element)
+
+        warp.fault_record, warp.program_number = field("ptr"), field("i64")
+        self.grid = [field("i64") for _ in range(self.program.rank)]
+        warp.arrays = {memory: field("ptr") for memory in lowered.arrays}
+        self.parameters = {}
+        for value, dtype in zip(lowered.parameters, parameter_types(lowered), strict=True):
+            if dtype == BOOL:
+                self.parameters[value] = [code.op("icmp ne", field("i8"), 0)]
+            else:
+                self.parameters[value] = [warp.resize(field(element_of(dtype)), value.dtype)]
+        self.barriers = bool(self.program.find("barrier"))
+        warp.warps = -(-self.program.threads // WARP) if self.barriers else 1
+        warp.faulted = code.variable("i32", count=warp.warps)
+        for memory in self.program.memories():
+            if memory.space != "global":
+                copies = WARP * warp.warps if memory.space == "local" else 1
+                element = element_in_memory(memory)
+                warp.arrays[memory] = code.variable(element, count=memory.size * copies)
+
+    def unravel(self, number: Ref, extents: list[Ref]) -> list[Ref]:
+        """Return the row-major position that a number stands for."""
+        position = []
+        for extent in extents[:0:-1]:
+            position.append(self.code.op("urem", number, extent))
+            number = self.code.op("udiv", number, extent)
+        return [number, *position[::-1]][: len(extents)]
+
+    def enter(self, position: list[Ref], thread: Ref | None = None) -> None:
+        """Begin a warp's code."""
+        warp = self.warp
+        warp.held = {**self.parameters}
+        for op in self.program.find("position"):
+            warp.held[op.result] = [
+                thread if thread and op.attr[0] == "thread" else position[op.attr[1]]
+            ]
+        if not self.barriers:
+            self.code.store(warp.faulted, literal(0, "i32"))
+
+    def blocks(self) -> None:
+        """Write the loop over blocks."""
+        warp, code = self.warp, self.code
+        with code.count(_FIRST, _STOP) as block:
+            position = self.unravel(block, self.grid)
+            code.store(warp.faulted, literal(0, "i32", warp.warps))
+            for memory, address in warp.arrays.items():
+                if memory.fill:
+                    code.store(
+                        address,
+                        literal(memory.fill.constant, element_in_memory(memory), memory.size),
+                    )
+
+            def enter(number: Ref) -> None:
+                warp.number = number if self.barriers else literal(0)
+                self.enter(position, code.op("mul", number, WARP))
+
+            Phases(warp, enter).emit()
+
+    def rows(self) -> None:
+        """Write the loop over the rows of a launch by ``over``, and over the warps of each."""
+        code, length = self.code, self.grid[-1]
+        per_row = code.op("lshr", code.op("add", length, WARP - 1), 5)
+        two_copies = sum(1 for _ in walk(self.program.body)) <= _WORTH_TWO_COPIES
+        stop_row = code.op("udiv", code.op("sub", code.op("add", _STOP, per_row), 1), per_row)
+        with code.count(code.op("udiv", _FIRST, per_row), stop_row) as row:
+            position, before = self.unravel(row, self.grid[:-1]), code.op("mul", row, per_row)
+            first = code.intrinsic("smax", code.op("sub", _FIRST, before), literal(0))
+            stop = code.intrinsic("smin", code.op("sub", _STOP, before), per_row)
+            if two_copies:
+                full = code.intrinsic("smin", stop, code.op("lshr", length, 5))
+                self.warps(position, first, full, masked=False)
+                first = code.intrinsic("smax", first, full)
+            self.warps(position, first, stop, masked=True)
+
+    def warps(self, position: list[Ref], first: Ref, stop: Ref, masked: bool) -> None:
+        """Write a loop over some warps of one row."""
+        warp, code = self.warp, self.code
+        with code.count(first, stop) as number:
+            start, done = code.op("mul", number, WARP), code.fresh("done")
+            self.enter([*position, start])
+            warp.mask = FULL
+            if masked:
+                left = code.intrinsic("smin", code.op("sub", self.grid[-1], start), literal(WARP))
+                count = code.shuffle(code.pack([code.cast("trunc", left, "i8")]), [0] * WARP)
+                warp.mask = code.op("icmp ult", sequence(range(WARP), "i8"), count)
+            Control(warp, done, depart=lambda jump: None).body(self.program.body)
+            code.begin(done)

@@ -1,0 +1,283 @@
+"""Loads, stores, atomic updates and checks, each in the cheapest form that its addresses allow."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from lanework.compiler.codegen.abi import SHAPE_WORDS
+from lanework.compiler.codegen.llvm.arithmetic import combine, reduce
+from lanework.compiler.codegen.llvm.text import Function, Ref, element_of, literal, sequence
+from lanework.compiler.codegen.llvm.warp import FULL, Held, Warp
+from lanework.compiler.ir import BOOL, INT32, INT64, Memory, Op, identity
+from lanework.lang.types import WARP
+
+_ZEROS = Ref("ptr", 0, "@zeros")
+_UNALIGNED = literal(1, "i32")
+
+
+def element_in_memory(memory: Memory) -> str:
+    """Return the type of an array's elements, in which a boolean is a byte."""
+    return "i8" if memory.dtype == BOOL else element_of(memory.dtype)
+
+
+def is_consecutive(warp: Warp, op: Op) -> bool:
+    """Say whether an access is a few plain vectors, and so costs little in idle lanes."""
+    pattern = warp.pattern(op.operands[0])
+    if op.memory.space == "local":
+        return False
+    return bool(warp.run_length(op.operands[0])) and abs(pattern.stride) == 1
+
+
+class _Access:
+    """The addresses and the active lanes of one access.
+
+    A local array holds its elements lane by lane, so one index for the warp names one vector.
+    """
+
+    def __init__(self, warp: Warp, op: Op) -> None:
+        self.warp, self.code, self.memory = warp, warp.code, op.memory
+        self.offset, self.guard = op.operands[:2]
+        self.element = element_in_memory(op.memory)
+        self.base = warp.arrays[op.memory]
+        self.local = op.memory.space == "local"
+        if self.local:
+            start = self.code.op("mul", warp.number, op.memory.size * WARP)
+            self.base = self.code.offset(self.base, self.element, start)
+        self.active = warp.within(warp.vector(self.guard))
+        self.pattern = warp.pattern(self.offset)
+        self.run = warp.run_length(self.offset)
+
+    def address(self, lane: int) -> Ref:
+        return self.code.offset(self.base, self.element, self.warp.scalar(self.offset, lane))
+
+    def row(self) -> Ref:
+        """Return the address of a local array's vector. A bad index goes to the first."""
+        index = self.warp.scalar(self.offset)
+        if not self.guard.constant:
+            index = self.code.select(self.code.any(self.active), index, literal(0))
+        return self.code.offset(self.base, f"[{WARP} x {self.element}]", index)
+
+    def offsets(self) -> Ref:
+        offsets = self.warp.vector(self.offset, INT64 if self.memory.wide else INT32)
+        if self.local:
+            offsets = self.code.op("add", self.code.op("mul", offsets, WARP), sequence(range(WARP)))
+        return offsets
+
+    def runs(self) -> list[list[int]]:
+        """List the lanes of each run in the order of their addresses."""
+        step = self.pattern.stride or 1
+        return [list(range(first, first + self.run))[::step] for first in range(0, WARP, self.run)]
+
+    def part(self, vector: Ref, lanes: list[int]) -> Ref:
+        return vector if lanes == list(range(WARP)) else self.code.shuffle(vector, lanes)
+
+
+def emit_load(warp: Warp, op: Op) -> None:
+    """Read an array."""
+    access, code = _Access(warp, op), warp.code
+    held: Held
+    if access.local and access.pattern.uniform:
+        held = code.load(access.row(), access.element, WARP)
+        if not access.guard.constant:
+            held = code.select(access.active, held, held.like(0))
+    elif warp.run_length(op.result):
+        held = [_load_scalar(access, lanes) for lanes in access.runs()]
+    elif is_consecutive(warp, op):
+        held = _load_runs(access)
+    else:
+        held = _gather(access)
+
+    def finish(ref: Ref) -> Ref:
+        ref = code.freeze(ref) if op.memory.space != "global" else ref
+        return code.op("icmp ne", ref, 0) if op.memory.dtype == BOOL else ref
+
+    warp.define(op.result, finish(held) if isinstance(held, Ref) else [*map(finish, held)])
+
+
+def _load_scalar(access: _Access, lanes: list[int]) -> Ref:
+    code, address = access.code, access.address(lanes[0])
+    if access.run == WARP and access.warp.pattern(access.guard).uniform:
+        if not access.guard.constant:
+            address = code.select(access.warp.scalar(access.guard), address, _ZEROS)
+    elif access.active != FULL:
+        address = code.select(code.any(access.part(access.active, lanes)), address, _ZEROS)
+    return code.load(address, access.element)
+
+
+def _load_runs(access: _Access) -> Ref:
+    code, zero, parts = access.code, literal(0, access.element, access.run), []
+    for lanes in access.runs():
+        address = access.address(lanes[0])
+        if access.active == FULL:
+            part = code.load(address, access.element, access.run)
+        else:
+            name, mask = f"llvm.masked.load.{zero.suffix}.p0", access.part(access.active, lanes)
+            part = code.call(name, zero, address, _UNALIGNED, mask, zero)
+        parts.append(part if lanes[0] < lanes[1] else code.shuffle(part, range(access.run)[::-1]))
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [code.shuffle(low, range(2 * low.lanes), high) for low, high in pairs]
+    return parts[0]
+
+
+def _gather(access: _Access) -> Ref:
+    code, offsets, zero = access.code, access.offsets(), literal(0, access.element, WARP)
+    if not access.warp.scalar_gathers and access.memory.dtype.itemsize >= 4:
+        addresses = code.offset(access.base, access.element, offsets)
+        name = f"llvm.masked.gather.{zero.suffix}.{addresses.suffix}"
+        return code.call(name, zero, addresses, _UNALIGNED, access.active, zero)
+    # Idle lanes read the first element, which exists if any lane is active. That takes no branch.
+    base = access.base
+    if access.active != FULL:
+        offsets = code.select(access.active, offsets, offsets.like(0))
+        base = code.select(code.any(access.active), base, _ZEROS)
+    # Through memory: loading an offset is cheaper than taking it out of a vector.
+    spill = code.variable(offsets.element, WARP)
+    code.do(f"store volatile {offsets}, {spill}")
+    scalars = []
+    for lane in range(WARP):
+        place = code.offset(spill, offsets.element, literal(lane))
+        offset = code.make(offsets.element, 0, f"load volatile {offsets.element}, {place}")
+        scalars.append(code.load(code.offset(base, access.element, offset), access.element))
+    vector = code.pack(scalars)
+    return vector if access.active == FULL else code.select(access.active, vector, zero)
+
+
+def emit_store(warp: Warp, op: Op) -> None:
+    """Write an array. Where lanes write one element, the last one wins."""
+    access, code, value = _Access(warp, op), warp.code, op.operands[2]
+    if access.pattern.uniform and not access.local:
+        with code.when(code.any(access.active)):
+            if warp.pattern(value).uniform:
+                scalar = warp.scalar(value)
+            else:
+                last = code.op("xor", code.intrinsic("ctlz", code.bits(access.active)), WARP - 1)
+                scalar = code.extract(warp.vector(value), last)
+            code.store(access.address(0), code.cast("zext", scalar, access.element))
+        return
+    vector = code.cast("zext", warp.vector(value), access.element)
+    if access.pattern.uniform:
+        row = access.row()
+        code.store(row, code.select(access.active, vector, code.load(row, access.element, WARP)))
+    elif is_consecutive(warp, op):
+        for lanes in access.runs():
+            part, address = access.part(vector, lanes), access.address(lanes[0])
+            if access.active == FULL:
+                code.store(address, part)
+            else:
+                name, mask = (
+                    f"llvm.masked.store.{part.suffix}.p0",
+                    access.part(access.active, lanes),
+                )
+                code.call(name, None, part, address, _UNALIGNED, mask)
+    else:
+        offsets, values = _lane_reader(code, access.offsets()), _lane_reader(code, vector)
+        with code.each_lane(access.active) as lane:
+            code.store(code.offset(access.base, access.element, offsets(lane)), values(lane))
+
+
+def _lane_reader(code: Function, vector: Ref) -> Callable[[Ref], Ref]:
+    """Put a vector in memory, to be read one lane at a time in a loop."""
+    spill = code.variable(vector.element, WARP)
+    code.store(spill, vector)
+    return lambda lane: code.load(code.offset(spill, vector.element, lane), vector.element)
+
+
+def emit_atomic(warp: Warp, op: Op) -> None:
+    """Update an array, one lane after another."""
+    access, code = _Access(warp, op), warp.code
+    operands = [warp.vector(value) for value in op.operands[2:]]
+    how = {"add": "sum", "min": "min", "max": "max"}.get(op.attr[1])
+    if how and access.pattern.uniform and op.result not in warp.used:
+        # One update for the warp: a counter that every thread adds to is the usual case.
+        idle = operands[0].like(identity(how, op.memory.dtype).constant)
+        total = reduce(code, how, op.memory.dtype, code.select(access.active, operands[0], idle))
+        with code.when(code.any(access.active)):
+            _update(code, op, access.address(0), total)
+        return
+    offsets, *values = (_lane_reader(code, vector) for vector in (access.offsets(), *operands))
+    old = code.variable(access.element, WARP)
+    code.store(old, operands[0].like(0))
+    with code.each_lane(access.active) as lane:
+        address = code.offset(access.base, access.element, offsets(lane))
+        found = _update(code, op, address, *(value(lane) for value in values))
+        code.store(code.offset(old, access.element, lane), found)
+    warp.define(op.result, code.load(old, access.element, WARP))
+
+
+def _update(code: Function, op: Op, address: Ref, *values: Ref) -> Ref:
+    update, dtype, value = op.attr[1], op.memory.dtype, values[-1]
+    if op.memory.space == "global":
+        if update == "compare_exchange":
+            return _compare_exchange(code, address, *values)
+        name = "u" * (dtype.kind == "u") + update if update in ("min", "max") else update
+        text = f"atomicrmw {name.replace('exchange', 'xchg')} {address}, {value} monotonic"
+        return code.make(value.element, 0, text)
+    # A block stays on one thread, so nothing else can touch its shared memory.
+    old = code.freeze(code.load(address, value.element))
+    if update == "compare_exchange":
+        value = code.select(code.op("icmp eq", old, values[0]), value, old)
+    elif update in ("min", "max"):
+        value = combine(code, update, dtype, old, value)
+    elif update != "exchange":
+        value = code.op(update, old, value)
+    code.store(address, value)
+    return old
+
+
+def _compare_exchange(code: Function, address: Ref, expected: Ref, value: Ref) -> Ref:
+    kind = f"{{{value.element}, i1}}"
+    pair = code.make(kind, 0, f"cmpxchg {address}, {expected}, {value} monotonic monotonic")
+    return code.make(value.element, 0, f"extractvalue {pair}, 0")
+
+
+def emit_check(warp: Warp, op: Op) -> None:
+    """Test a value against its bounds, and record the first lane that fails."""
+    code, (value, start, stop) = warp.code, op.operands[:3]
+
+    def inside(number: Ref, low: Ref, high: Ref) -> Ref:
+        if op.attr.kind == "index" and start.constant == 0:
+            return code.op("icmp ult", number, high)
+        return code.op("and", code.op("icmp sle", low, number), code.op("icmp slt", number, high))
+
+    def in_lane(lane: int) -> Ref:
+        return inside(*(warp.scalar(each, lane) for each in (value, start, stop)))
+
+    def in_all_lanes() -> Ref:
+        dtype = warp.lowered.narrowing.operand(op, value)
+        passed = inside(*(warp.vector(each, dtype) for each in (value, start, stop)))
+        failed = warp.within(code.op("xor", passed, FULL))
+        with code.when(code.any(failed), rarely=True):
+            _record_fault(warp, op, failed)
+        return passed
+
+    run = min(map(warp.run_length, (value, start, stop)))
+    if not run:
+        warp.define(op.result, in_all_lanes())
+        return
+    # The two ends of each run speak for the lanes between them.
+    ends = {0, run - 1} if any(warp.pattern(each).stride for each in op.operands) else {0}
+    verdicts = {first + end: in_lane(first + end) for first in range(0, WARP, run) for end in ends}
+    passed = code.variable("i1", WARP)
+    code.store(passed, FULL)
+    all_passed = functools.reduce(functools.partial(code.op, "and"), verdicts.values())
+    with code.when(code.op("xor", all_passed, 1), rarely=True):
+        code.store(passed, in_all_lanes())
+    if length := warp.run_length(op.result):
+        warp.define(op.result, [verdicts[lane] for lane in range(0, WARP, length)])
+    else:
+        warp.define(op.result, code.load(passed, "i1", WARP))
+
+
+def _record_fault(warp: Warp, op: Op, failed: Ref) -> None:
+    code, bits = warp.code, warp.code.bits(failed)
+    own = code.offset(warp.faulted, "i32", warp.number)
+    code.store(own, code.op("or", code.load(own, "i32"), bits))
+    previous = _compare_exchange(code, warp.fault_record, literal(0), warp.program_number)
+    with code.when(code.op("icmp eq", previous, 0)):
+        value = warp.vector(op.operands[0], warp.lowered.narrowing.stored(op.operands[0]))
+        culprit = warp.resize(code.extract(value, code.intrinsic("cttz", bits)), INT64)
+        shape = map(warp.scalar, op.operands[3:][:SHAPE_WORDS])
+        for word, number in enumerate([literal(warp.lowered.checks.index(op)), culprit, *shape], 1):
+            code.store(code.offset(warp.fault_record, "i64", literal(word)), number)

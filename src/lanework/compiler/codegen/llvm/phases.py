@@ -1,0 +1,164 @@
+"""A block's code, cut at its barriers into phases. Each phase is a loop over the block's warps.
+
+::
+
+    a = x[t]                for each warp: a[warp] = x[t]
+    barrier                 for each warp: y[t] = a[warp]
+    y[t] = a
+
+A region with a barrier in it is cut too: a jump to it marks the warp's lanes as waiting for the
+phase that follows, and a phase for which no lane waits is skipped.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from lanework.compiler.analysis.uniformity import Split
+from lanework.compiler.codegen.llvm.control import Control, assign
+from lanework.compiler.codegen.llvm.text import Ref, literal, sequence
+from lanework.compiler.codegen.llvm.warp import FULL, Warp
+from lanework.compiler.ir import Op, walk
+from lanework.lang.types import WARP
+
+
+@dataclass
+class _Phase:
+    """Operations up to and with a barrier, a region that holds one, or a jump."""
+
+    ops: list[Op]
+    label: str
+    # Whether any warp waits for this phase, and which lanes of each.
+    wanted: Ref
+    lanes: Ref
+
+
+def _is_cut(op: Op) -> bool:
+    return any(inner.opcode == "barrier" for inner in walk([op]))
+
+
+class Phases:
+    """Writes the code of one block. `enter` defines the positions of the warp with a number."""
+
+    def __init__(self, warp: Warp, enter: Callable[[Ref], None]) -> None:
+        self.warp, self.code, self.enter = warp, warp.code, enter
+        self.program = warp.lowered.program
+        self.count = -(-self.program.threads // WARP)
+        self.phases: list[_Phase] = []
+        # The phases that begin each body of a region, and the one after a region or a barrier.
+        self.first: dict[Op, list[_Phase]] = {}
+        self.after: dict[Op, _Phase] = {}
+        self.cut(self.program.body)
+        leaving = warp.lowered.uniformity.leaving
+        jumps = [op for op in self.program.find("exit", "return") if op.attr in (None, *self.first)]
+        together = len(self.phases) == 1 or all(leaving[op] < Split.LANES for op in jumps)
+        self.whole = together and self.program.threads % WARP == 0
+        self.spill()
+
+    def cut(self, body: list[Op]) -> _Phase:
+        """Add the phases of a body, and return the first."""
+        first = phase = self.add()
+        for op in body:
+            phase.ops.append(op)
+            if _is_cut(op):
+                self.first[op] = [self.cut(inner) for inner in op.bodies]
+                phase = self.after[op] = self.add()
+        return first
+
+    def add(self) -> _Phase:
+        """Begin a phase."""
+        code = self.code
+        lanes = code.variable("i32", count=self.count)
+        self.phases.append(_Phase([], code.fresh("phase"), code.variable("i1"), lanes))
+        return self.phases[-1]
+
+    def spill(self) -> None:
+        """Give each warp a slot for every value that one phase leaves to another."""
+        warp = self.warp
+        values = [value for op in self.first for value in (*op.variables, *op.results)]
+        for phase in self.phases:
+            ops = [*walk(phase.ops[:-1]), phase.ops[-1]]
+            own = set(ops)
+            values += [
+                value
+                for op in ops
+                for value in op.operands
+                if value.op and value.op not in own and not value.made_by("parameter", "position")
+            ]
+        warp.spilled = {value: warp.slot(value, per_warp=True) for value in dict.fromkeys(values)}
+
+    def emit(self) -> None:
+        """Write all the phases."""
+        code = self.code
+        for phase in self.phases:
+            code.store(phase.wanted, literal(0, "i1"))
+            code.store(phase.lanes, literal(0, "i32", self.count))
+        present = (min(WARP, self.program.threads - WARP * n) for n in range(self.count))
+        code.store(self.phases[0].lanes, sequence((1 << lanes) - 1 for lanes in present))
+        code.store(self.phases[0].wanted, literal(1, "i1"))
+        for phase in self.phases:
+            code.goto(phase.label)
+            code.begin(phase.label)
+            with code.when(code.load(phase.wanted, "i1")):
+                code.store(phase.wanted, literal(0, "i1"))
+                self.emit_phase(phase)
+            last = phase.ops[-1]
+            if last.opcode == "repeat":
+                head = self.first[last.attr][0]
+                code.leave_unless(code.op("xor", code.load(head.wanted, "i1"), 1), head.label)
+
+    def emit_phase(self, phase: _Phase) -> None:
+        """Write one loop over the warps."""
+        warp, code, last = self.warp, self.code, phase.ops[-1]
+        if any(op.opcode == "halted" for op in phase.ops):
+            faults = code.load(warp.faulted, "i32", warp.warps)
+            warp.block_faulted = code.any(code.op("icmp ne", faults, 0))
+        with code.count(literal(0), literal(self.count)) as number:
+            done = code.fresh("done")
+            self.enter(number)
+            warp.mask = FULL
+            if len(self.phases) > 1 or not self.whole:
+                own = code.offset(phase.lanes, "i32", number)
+                lanes = code.load(own, "i32")
+                code.store(own, literal(0, "i32"))
+                code.leave_unless(code.op("icmp ne", lanes, 0), done)
+                warp.mask = FULL if self.whole else code.cast("bitcast", lanes, "i1", WARP)
+            control = Control(warp, done, self.depart)
+            if last in self.first:
+                control.body(phase.ops[:-1])
+                self.cross(last)
+                code.goto(done)
+            else:
+                control.body(phase.ops)
+            code.begin(done)
+
+    def cross(self, op: Op) -> None:
+        """Send the warp past a barrier, or into a region that holds one."""
+        warp, code = self.warp, self.code
+        for variable, start in zip(op.variables, op.operands, strict=False):
+            warp.write(warp.spilled[variable], warp.shaped_like(variable, start))
+        if op.opcode == "if":
+            condition = warp.scalar(op.operands[0])
+            for arm, taken in zip(
+                self.first[op], (condition, code.op("xor", condition, 1)), strict=True
+            ):
+                with code.when(taken):
+                    self.send(arm)
+        else:
+            self.send((self.first[op] or [self.after[op]])[0])
+
+    def depart(self, jump: Op) -> None:
+        """Take a jump out of the phase."""
+        if jump.opcode != "return":
+            warp, repeats = self.warp, jump.opcode == "repeat"
+            blend = not repeats and warp.lowered.uniformity.leaving[jump.attr] == Split.LANES
+            assign(warp, jump, [warp.spilled[value] for value in jump.receivers()], blend)
+            self.send(self.first[jump.attr][0] if repeats else self.after[jump.attr])
+
+    def send(self, phase: _Phase) -> None:
+        """Mark the running lanes as waiting for a phase."""
+        warp, code = self.warp, self.code
+        own = code.offset(phase.lanes, "i32", warp.number)
+        code.store(own, code.op("or", code.load(own, "i32"), code.bits(warp.mask)))
+        code.store(phase.wanted, literal(1, "i1"))

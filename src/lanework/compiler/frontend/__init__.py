@@ -1,0 +1,10 @@
+"""Python to IR.
+
+The translator is a partial evaluator. A name holds either a Python object, which is known at
+compile time, or a `Scalar` or `ArrayView` that stands for run-time values. Functions are inlined.
+"""
+
+from lanework.compiler.frontend.source import Capture
+from lanework.compiler.frontend.translate import translate
+
+__all__ = ["Capture", "translate"]

@@ -1,0 +1,100 @@
+"""The state of one translation, and of each function that is being inlined."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+from lanework.compiler.frontend.arithmetic import Arithmetic
+from lanework.compiler.frontend.source import Capture
+from lanework.compiler.frontend.variables import Join, Knowledge, Variables
+from lanework.compiler.ir import INT64, Builder, Op, Parameter, Program, Value
+from lanework.compiler.signature import Signature
+from lanework.lang.errors import CompileError, Location
+from lanework.lang.function import Func
+
+MOST_UNROLLED = 4096
+"""The longest loop that may be unrolled."""
+
+_MOST_STEPS = 60_000
+
+
+@dataclass
+class Frame:
+    """One call. `key` tells its variables from those of other calls of the same function."""
+
+    func: Func[..., Any]
+    key: Hashable
+    caller: Location | None
+    names: dict[str, Any] = field(default_factory=dict)
+    # None in the kernel itself, where a return ends the thread.
+    returns: Join | None = None
+    # Where `break` and `continue` go, for each loop that is open.
+    loops: list[tuple[Join, Join]] = field(default_factory=list)
+
+    @property
+    def module(self) -> str:
+        """The name of the function's module."""
+        return self.func.function.__module__ or ""
+
+    def locate(self, node: ast.stmt | ast.expr) -> Location | None:
+        """Return the place to blame for a node: the caller's, inside the language's own code."""
+        if self.module.startswith("lanework.lang."):
+            return self.caller
+        code, line = self.func.function.__code__, node.lineno
+        text = self.func.file_lines[line - 1].rstrip()
+        return Location(code.co_filename, code.co_name, line, node.col_offset, text, self.caller)
+
+
+class Context:
+    """Everything that the parts of the translator share."""
+
+    def __init__(
+        self, name: str, signature: Signature, knowledge: Knowledge, inline: Callable[..., Any]
+    ) -> None:
+        self.signature = signature
+        self.program = Program(name, signature.rank, signature.block, signature.wide)
+        self.build = Builder(self.program.body)
+        self.inline = lambda func, *args, **kwargs: inline(self, func, args, kwargs)
+        self.arithmetic = Arithmetic(self.build, signature.checked, self.inline)
+        self.variables = Variables(knowledge, self.arithmetic)
+        self.frames: list[Frame] = []
+        self.captures: dict[tuple[int, str], Capture] = {}
+        self.inputs: dict[Hashable, Op] = {}
+        self.loop_depth = 0
+        self.returns_early = False
+        self.target_name = "array"
+        self._steps = 0
+
+    @property
+    def frame(self) -> Frame:
+        """The innermost call."""
+        return self.frames[-1]
+
+    def input(self, what: Parameter | tuple[str, int], dtype: Any = INT64) -> Value:
+        """Return a parameter or a position. These stand at the top of the program."""
+        if what not in self.inputs:
+            self.inputs[what] = Op("parameter" if isinstance(what, Parameter) else "position")
+            self.inputs[what].attr = what
+            self.inputs[what].add_result(dtype)
+        return self.inputs[what].result
+
+    def capture(self, capture: Capture) -> None:
+        """Note that the code depends on an outside value. The library's own never change."""
+        if not self.frame.module.startswith("lanework."):
+            self.captures[id(capture.holder), capture.name] = capture
+
+    def intern(self, call: Hashable) -> int:
+        """Number a call, alike in every translation of this kernel."""
+        calls = self.variables.knowledge.calls
+        return calls.setdefault(call, len(calls) + 1)
+
+    def spend(self) -> None:
+        """Count one statement, and stop a kernel that would take minutes to compile."""
+        self._steps += 1
+        if self._steps + self.build.count > _MOST_STEPS:
+            raise CompileError(
+                "the kernel is too large once unrolled and inlined; use range for the outer loops"
+            )

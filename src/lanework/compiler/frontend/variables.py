@@ -1,0 +1,227 @@
+"""The type of each variable, and how the values of names meet where control flow joins.
+
+A variable has one type: the join of all that is assigned to it. That is not known until the whole
+kernel has been read, so the kernel is translated again until what `Knowledge` holds stops changing.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from lanework.compiler.frontend.arithmetic import Arithmetic
+from lanework.compiler.frontend.values import (
+    WEAK_INT,
+    ArrayView,
+    describe,
+    is_known,
+    is_number,
+    join,
+    rebuild,
+    type_of,
+    unwrap,
+    wrap,
+)
+from lanework.compiler.ir import Op, Value
+from lanework.compiler.signature import ScalarType, constant_key
+from lanework.lang.errors import CompileError, Location
+
+# After this many rounds types may only widen, so that they settle.
+_FREE_ROUNDS = 4
+
+
+class RestartError(Exception):
+    """Something was learned that changes code which is already translated."""
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """What a name holds when paths that meet gave it things with no common type."""
+
+    first: str
+    second: str
+
+
+@dataclass
+class Knowledge:
+    """What earlier translations of a kernel found out about its variables."""
+
+    types: dict[Hashable, ScalarType] = field(default_factory=dict)
+    # Variables that are read where they may not have been assigned, with the zero they start as.
+    zeros: dict[tuple[Hashable, str], Any] = field(default_factory=dict)
+    # Names that a loop cannot carry, because its body gives them something of another kind.
+    conflicts: dict[Hashable, Conflict] = field(default_factory=dict)
+    calls: dict[Hashable, int] = field(default_factory=dict)
+    rounds: int = 0
+
+
+class Variables:
+    """The assignments of one translation."""
+
+    def __init__(self, knowledge: Knowledge, arithmetic: Arithmetic) -> None:
+        self.knowledge = knowledge
+        self.arithmetic = arithmetic
+        self.assigned: dict[Hashable, dict[ScalarType, None]] = {}
+        self.latest: dict[Hashable, Any] = {}
+        self.sums: dict[Hashable, tuple[str, Location | None]] = {}
+        self.used: dict[Hashable, set[ScalarType]] = {}
+
+    def assign(self, key: Hashable, item: Any) -> Any:
+        """Note an assignment, and convert what is assigned to the variable's type."""
+        if isinstance(item, tuple):
+            item = rebuild(item, (self.assign((key, n), part) for n, part in enumerate(item)))
+        elif is_number(item):
+            seen = self.assigned.setdefault(key, {})
+            seen[type_of(item)] = None
+            kind = self.knowledge.types.get(key) or join(*seen)
+            self.used.setdefault(key, set()).add(kind)
+            item = self.arithmetic.convert(item, kind)
+        self.latest[key] = item
+        return item
+
+    def start_as_zero(self, key: tuple[Hashable, str]) -> Exception:
+        """Return what to raise for a read of a variable that some path has not assigned."""
+        zero = _zero_like(self.latest.get(key))
+        if zero is None or key in self.knowledge.zeros:
+            return CompileError(f"'{key[1]}' may have no value here; assign it beforehand")
+        self.knowledge.zeros[key] = zero
+        return RestartError()
+
+    def settle(self) -> bool:
+        """Keep the types that were found, and say whether this translation already used them."""
+        knowledge = self.knowledge
+        knowledge.rounds += 1
+        for key, seen in self.assigned.items():
+            widen = knowledge.rounds > _FREE_ROUNDS and key in knowledge.types
+            knowledge.types[key] = join(*seen, *([knowledge.types[key]] if widen else []))
+        return all(used == {knowledge.types[key]} for key, used in self.used.items())
+
+    def refuse_small_sums(self) -> None:
+        """Refuse a total that began as a Python integer and would wrap at 8 or 16 bits."""
+        for key, (name, location) in self.sums.items():
+            if WEAK_INT in self.assigned.get(key, ()):
+                dtype = self.knowledge.types[key].dtype
+                if dtype.kind in "iu" and dtype.itemsize <= 2:
+                    raise CompileError(
+                        f"'{name}' takes the type {dtype} of what is added to it, and would wrap; "
+                        f"begin it as np.int64(0), or as np.{dtype}(0) if that is meant",
+                        location,
+                    )
+
+
+def _zero_like(item: Any) -> Any:
+    if isinstance(item, tuple):
+        parts = [_zero_like(part) for part in item]
+        return None if any(part is None for part in parts) else rebuild(item, parts)
+    # Every type absorbs a Python bool, so this adds nothing to the join.
+    return False if is_number(item) else None
+
+
+def merge(
+    items: Sequence[Any],
+    meet: Callable[[list[Value]], Value],
+    convert: Callable[[int, Any, ScalarType], Any],
+) -> Any:
+    """Combine the things that a name holds on several paths.
+
+    `meet` makes one value from one of each path; ``convert(path, number, type)`` brings a number to
+    the common type. Returns a `Conflict` if the things are not of one kind.
+    """
+    first = items[0]
+    if all(map(is_number, items)):
+        if is_known(tuple(items)) and len(set(map(constant_key, items))) == 1:
+            return first
+        kind = join(*map(type_of, items))
+        values = [unwrap(convert(path, item, kind)) for path, item in enumerate(items)]
+        return wrap(meet(values), kind.weak)
+    for other in items:
+        if not _same_kind(first, other):
+            conflicts = (item for item in items if isinstance(item, Conflict))
+            return next(conflicts, Conflict(describe(first), describe(other)))
+    if isinstance(first, tuple):
+        parts = [merge(column, meet, convert) for column in zip(*items, strict=True)]
+        return next((p for p in parts if isinstance(p, Conflict)), None) or rebuild(first, parts)
+    if isinstance(first, ArrayView):
+        offset, guard = meet([v.offset for v in items]), meet([v.guard for v in items])
+        return dataclasses.replace(first, offset=offset, guard=guard)
+    return first
+
+
+def _same_kind(first: Any, other: Any) -> bool:
+    if is_number(first) or is_number(other):
+        return is_number(first) and is_number(other)
+    if isinstance(first, tuple):
+        return type(first) is type(other) and len(first) == len(other)
+    if isinstance(first, ArrayView) and isinstance(other, ArrayView):
+        return (first.memory, first.shape) == (other.memory, other.shape)
+    return type(first) is type(other) and bool(first == other)
+
+
+@dataclass
+class Join:
+    """The exits of one region, each with the names that it carries out."""
+
+    region: Op
+    before: dict[str, Any]
+    exits: list[tuple[list[Op], dict[str, Any]]] = field(default_factory=list)
+
+    def leave(self, body: list[Op], names: dict[str, Any]) -> None:
+        """End a body with an exit from the region."""
+        self.exits.append((body, dict(names)))
+
+    def finish(self, arithmetic: Arithmetic) -> dict[str, Any]:
+        """Write the exits, and return the names after the region."""
+        build = arithmetic.build
+        jumps = [Op("exit", attr=self.region, location=build.location) for _ in self.exits]
+
+        def convert(path: int, item: Any, kind: ScalarType) -> Any:
+            with build.inside(self.exits[path][0]):
+                return arithmetic.convert(item, kind)
+
+        def meet(values: list[Value]) -> Value:
+            if values[0].constant is not None and len(set(values)) == 1:
+                return values[0]
+            for jump, value in zip(jumps, values, strict=True):
+                jump.operands.append(value)
+            return self.region.add_result(values[0].dtype)
+
+        after = {}
+        for name in self.exits[0][1]:
+            if all(name in names for _, names in self.exits):
+                items = [names[name] for _, names in self.exits]
+                kept = name in self.before and all(item is self.before[name] for item in items)
+                after[name] = items[0] if kept else merge(items, meet, convert)
+        for (body, _), jump in zip(self.exits, jumps, strict=True):
+            body.append(jump)
+        return after
+
+
+def carry(loop: Op, item: Any) -> Any:
+    """Make loop variables for what a name holds when a loop begins."""
+    if isinstance(item, tuple):
+        return rebuild(item, [carry(loop, part) for part in item])
+    if isinstance(item, ArrayView):
+        offset, guard = loop.add_variable(item.offset), loop.add_variable(item.guard)
+        return dataclasses.replace(item, offset=offset, guard=guard)
+    return wrap(loop.add_variable(unwrap(item)), type_of(item).weak) if is_number(item) else item
+
+
+def carry_again(arithmetic: Arithmetic, carried: Any, item: Any) -> list[Value] | Conflict:
+    """Return the next values of the variables that `carry` made."""
+    values: list[Value] = []
+    pairs = [(carried, item)]
+    while pairs:
+        carried, item = pairs.pop()
+        if isinstance(carried, Conflict):
+            continue
+        if not _same_kind(carried, item):
+            return Conflict(describe(carried), describe(item))
+        if isinstance(item, tuple):
+            pairs += reversed(list(zip(carried, item, strict=True)))
+        elif isinstance(item, ArrayView):
+            values += [item.offset, item.guard]
+        elif is_number(item):
+            values.append(arithmetic.value(item, type_of(carried)))
+    return values

@@ -1,0 +1,52 @@
+"""The intermediate representation: typed, in SSA form, with nested regions and no goto."""
+
+from lanework.compiler.ir.builder import Builder
+from lanework.compiler.ir.nodes import (
+    BOOL,
+    FALSE,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    SCALAR_TYPES,
+    TRUE,
+    UINT32,
+    UINT64,
+    Check,
+    DType,
+    Memory,
+    Op,
+    Parameter,
+    Program,
+    Value,
+    constant,
+    limits,
+    walk,
+)
+from lanework.compiler.ir.operations import OPERATIONS, identity
+
+__all__ = [
+    "BOOL",
+    "FALSE",
+    "FLOAT32",
+    "FLOAT64",
+    "INT32",
+    "INT64",
+    "OPERATIONS",
+    "SCALAR_TYPES",
+    "TRUE",
+    "UINT32",
+    "UINT64",
+    "Builder",
+    "Check",
+    "DType",
+    "Memory",
+    "Op",
+    "Parameter",
+    "Program",
+    "Value",
+    "constant",
+    "identity",
+    "limits",
+    "walk",
+]

@@ -1,0 +1,68 @@
+"""The passes, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from lanework.compiler.analysis.ranges import find_ranges
+from lanework.compiler.analysis.uniformity import Uniformity, find_uniformity
+from lanework.compiler.ir import Memory, Op, Program, Value
+from lanework.compiler.ir.verifier import verify
+from lanework.compiler.passes.convergence import agree_on_halting, require_convergence
+from lanework.compiler.passes.dead_code import remove_dead_code
+from lanework.compiler.passes.fault_exits import remove_fault_exits
+from lanework.compiler.passes.host_floats import convert_floats_on_host
+from lanework.compiler.passes.lower import lower_operations
+from lanework.compiler.passes.narrow import Narrowing, narrow_integers
+from lanework.compiler.passes.prove_checks import prove_checks
+from lanework.compiler.passes.simplify import simplify
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A program that is ready for a back end, with what is known about it.
+
+    A launch passes the address of each of `arrays`, and then the value of each of `parameters`.
+    """
+
+    program: Program
+    uniformity: Uniformity
+    narrowing: Narrowing
+    arrays: list[Memory]
+    parameters: list[Value]
+    checks: list[Op]
+
+    @property
+    def written(self) -> list[Memory]:
+        """The global arrays that the program may write."""
+        return [m for m in self.program.memories("store", "atomic") if m.space == "global"]
+
+
+def lower(program: Program, assume: Callable[[str], bool] = lambda condition: False) -> Lowered:
+    """Run the passes on a program, in place.
+
+    `assume` is offered Python conditions on the parameters. By returning True it promises that the
+    program will be launched only where the condition holds.
+    """
+    simplify(program)
+    remove_dead_code(program)
+    ranges = find_ranges(program)
+    prove_checks(program, ranges, assume)
+    remove_fault_exits(program, ranges)
+    lower_operations(program, ranges)
+    simplify(program)
+    remove_dead_code(program)
+    convert_floats_on_host(program)
+    verify(program)
+    uniformity = find_uniformity(program)
+    require_convergence(program, uniformity)
+    agree_on_halting(program, uniformity)
+    return Lowered(
+        program,
+        uniformity,
+        narrow_integers(program, find_ranges(program)),
+        arrays=[memory for memory in program.memories() if memory.space == "global"],
+        parameters=[op.result for op in program.find("parameter")],
+        checks=program.find("check"),
+    )

@@ -1,0 +1,34 @@
+"""Keep together the threads that meet at barriers and collectives."""
+
+from __future__ import annotations
+
+from lanework.compiler.analysis.uniformity import Split, Uniformity
+from lanework.compiler.ir import Program, walk
+from lanework.compiler.ir.operations import WARP_OPERATIONS
+from lanework.lang.errors import CompileError
+
+
+def require_convergence(program: Program, uniformity: Uniformity) -> None:
+    """Refuse a barrier or a collective that only some of its threads may reach."""
+    for op in program.find("barrier", *WARP_OPERATIONS):
+        group, allowed = ("block", Split.NONE) if op.opcode == "barrier" else ("warp", Split.WARPS)
+        if uniformity.reaching[op] > allowed:
+            raise CompileError(
+                f"every thread of a {group} must reach this barrier or collective, but the "
+                "condition or loop around it differs between them; move it outside, as in "
+                "lw.warp.sum(x[i] if i < n else 0), or let the other threads return first",
+                op.location,
+            )
+
+
+def agree_on_halting(program: Program, uniformity: Uniformity) -> None:
+    """Make threads that still have to meet leave a loop together after a fault."""
+    collective = bool(program.find(*WARP_OPERATIONS))
+    for loop in program.find("loop"):
+        for op in loop.bodies[0]:
+            if op.opcode != "halted":
+                continue
+            if any(inner.opcode == "barrier" for inner in walk(loop.bodies[0])):
+                op.attr = "block"
+            elif collective and uniformity.reaching[op] < Split.LANES:
+                op.attr = "warp"

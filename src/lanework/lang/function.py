@@ -1,0 +1,68 @@
+"""The markers for functions that kernels call."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any, Generic, ParamSpec, Self, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Func(Generic[P, R]):
+    """A Python function that kernels may call. See `func`."""
+
+    def __init__(self, function: Callable[P, R]) -> None:
+        if not isinstance(function, FunctionType):
+            raise TypeError(f"expected a function written with def, not {function!r}")
+        functools.update_wrapper(self, function)
+        self.function: FunctionType = function
+        # Taken now, because the file may be edited between the import and the first launch.
+        file = function.__code__.co_filename
+        linecache.checkcache(file)
+        self.file_lines = linecache.getlines(file, function.__globals__)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Run the function as plain Python."""
+        result: R = self.function(*args, **kwargs)
+        return result
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<lw.func {self.function.__qualname__}>"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+def func(function: Callable[P, R]) -> Func[P, R]:
+    """Mark a function as callable from kernels.
+
+    It is generic in its argument types and is inlined at each call. It may be passed to a kernel
+    as an argument, be a method of a ``NamedTuple``, and be called from plain Python.
+
+    Examples
+    --------
+    >>> import lanework as lw
+    >>> @lw.func
+    ... def clamp(value, low, high):
+    ...     return min(max(value, low), high)
+    >>> clamp(7, 0, 5)
+    5
+    """
+    return Func(function)
+
+
+def intrinsic(declaration: Callable[P, R]) -> Callable[P, R]:
+    """Mark a declaration whose body the compiler supplies."""
+
+    @functools.wraps(declaration)
+    def outside_kernel(*args: P.args, **kwargs: P.kwargs) -> R:
+        raise RuntimeError(f"{declaration.__name__}() can only be called inside an @lw.kernel")
+
+    return outside_kernel

@@ -1,0 +1,123 @@
+"""Positions, on-chip memory, the barrier and the bit operations."""
+
+# mypy: disable-error-code="empty-body"
+
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from lanework.lang.function import intrinsic
+from lanework.lang.types import Array, Scalar
+
+
+@intrinsic
+def index() -> Any:
+    """Return the thread's position in the launch: a tuple if that has several dimensions."""
+
+
+@intrinsic
+def thread_index() -> Any:
+    """Return the thread's position in its block."""
+
+
+@intrinsic
+def block_index() -> Any:
+    """Return the block's position in the grid."""
+
+
+@intrinsic
+def block_shape() -> Any:
+    """Return the threads along each axis of a block, which are compile-time constants."""
+
+
+@intrinsic
+def grid_shape() -> Any:
+    """Return the blocks along each axis of the grid, or the sizes that were given to ``over``."""
+
+
+@intrinsic
+def lane() -> Any:
+    """Return the thread's position in its warp, from 0 to 31."""
+
+
+@intrinsic
+def shared(shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Declare an array that the threads of a block share. It starts undefined."""
+
+
+@intrinsic
+def local(shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Declare an array that each thread has to itself. It starts undefined."""
+
+
+@intrinsic
+def barrier() -> None:
+    """Wait for the block's other threads, and see what they wrote before it."""
+
+
+@intrinsic
+def fma(a: Scalar, b: Scalar, c: Scalar) -> Scalar:
+    """Return ``a * b + c``, rounded once."""
+
+
+@intrinsic
+def popcount(value: Scalar) -> Scalar:
+    """Count the set bits of an integer, at the width of its type."""
+
+
+@intrinsic
+def leading_zeros(value: Scalar) -> Scalar:
+    """Count the zero bits above the highest set bit, at the width of the value's type."""
+
+
+@intrinsic
+def trailing_zeros(value: Scalar) -> Scalar:
+    """Count the zero bits below the lowest set bit; 0 gives the width of its type."""
+
+
+@intrinsic
+def bitcast(value: Scalar, dtype: DTypeLike) -> Scalar:
+    """Read a number's bits as another type of the same size."""
+
+
+def unroll(*bounds: int) -> range:
+    """Count as ``range`` does, with one copy of the loop's body for each constant value."""
+    return range(*bounds)
+
+
+# The rest serve the collectives, and are not public.
+
+
+@intrinsic
+def thread_number() -> Any:
+    """Return the thread's row-major position in its block."""
+
+
+@intrinsic
+def block_threads() -> int:
+    """Return the number of threads in a block."""
+
+
+@intrinsic
+def identity(combine: str, example: Scalar) -> Scalar:
+    """Return the value of the example's type that changes no "sum", "min" or "max"."""
+
+
+@intrinsic
+def like(value: Scalar, example: Scalar) -> Scalar:
+    """Convert a value to the example's type, weak or not."""
+
+
+@intrinsic
+def shared_slots(count: int, fill: Scalar) -> Array:
+    """Declare a shared array that starts as `fill` if threads may return before writing it."""
+
+
+@intrinsic
+def in_loop() -> bool:
+    """Say whether the call is inside a loop that is not unrolled."""
+
+
+@intrinsic
+def returns_early() -> bool:
+    """Say whether the kernel has a ``return`` statement, so that threads may be missing."""
