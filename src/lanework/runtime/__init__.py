@@ -1,0 +1,1 @@
+"""Devices, array exchange, launching and recording."""

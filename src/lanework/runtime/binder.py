@@ -1,0 +1,192 @@
+"""Writes the function that turns a launch's arguments into the fields of one compiled program.
+
+It is straight-line Python, because walking the arguments' types would take several times as long
+as the launch. It returns None unless the arguments are just what the program was compiled for::
+
+    def bind(grid, block, device, arguments):
+        grid0, = grid
+        item_0, item_1 = arguments
+        if type(item_0) is not float: return
+        if type(item_1) is not ndarray or item_1.dtype is not float32: return
+        shape0_1, = item_1.shape
+        ...
+        if not (shape0_1 - grid0 >= 0): return
+        return 17, grid0, address0_1, value0_0
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lanework.compiler.frontend import Capture
+from lanework.compiler.frontend.source import MISSING
+from lanework.compiler.ir import Parameter
+from lanework.compiler.passes import Lowered
+from lanework.compiler.signature import (
+    INTEGER_CLASSES,
+    NARROW,
+    ArgumentType,
+    ArrayType,
+    ConstType,
+    ScalarType,
+    Signature,
+    TupleType,
+    constant_key,
+)
+from lanework.runtime.arguments import Path
+from lanework.runtime.buffer import Buffer, byte_span
+from lanework.runtime.device import Device
+from lanework.runtime.libraries import host_address
+
+Binder = Callable[[tuple[int, ...], Any, Device | None, tuple[Any, ...]], tuple[Any, ...] | None]
+
+
+def _listed(names: Any) -> str:
+    return "(" + "".join(f"{name}, " for name in names) + ")"
+
+
+def _name(path: Path) -> str:
+    return "item" + "".join(f"_{step}" for step in path)
+
+
+class BinderWriter:
+    """Collects the tests of one binder. `example` is a launch's arguments, as the user gave them."""
+
+    def __init__(
+        self, signature: Signature, lowered: Lowered, device: Device, example: tuple[Any, ...]
+    ) -> None:
+        self.lowered = lowered
+        self.device = device
+        self.written = {memory.path for memory in lowered.written}
+        self.arrays: dict[Path, ArrayType] = {}
+        self.lines: list[str] = []
+        self.names: dict[str, Any] = {"host_address": host_address, "byte_span": byte_span}
+        self.grid = [Parameter("grid", axis=axis).name for axis in range(signature.rank)]
+        self.lines.append(f"{_listed(self.grid)} = grid")
+        self.require(f"block == {signature.block}")
+        self.unpack("arguments", signature.arguments, example, ())
+        follows_data = "device is None or " * bool(self.arrays)
+        self.require(f"{follows_data}device is {self.known(device)}")
+        threads = zip(self.grid, threads_per_step(signature.rank, signature.block), strict=True)
+        self.require(
+            " and ".join(f"{n} < {-(-NARROW // k)}" for n, k in threads), not signature.wide
+        )
+
+    def known(self, value: Any) -> str:
+        """Return a name for an object."""
+        self.names[name := f"known{len(self.names)}"] = value
+        return name
+
+    def require(self, condition: str, truth: bool = True) -> None:
+        """Refuse arguments for which a condition comes out otherwise."""
+        self.lines.append(f"if {'not ' * truth}({condition}): return")
+
+    def unpack(self, name: str, types: tuple[ArgumentType, ...], example: Any, path: Path) -> None:
+        """Test each item of a tuple."""
+        paths = [(*path, number) for number in range(len(types))]
+        self.lines.append(f"{_listed(map(_name, paths))} = {name}")
+        for kind, item, place in zip(types, example, paths, strict=True):
+            if isinstance(kind, ConstType):
+                same = f"{self.known(constant_key)}({_name(place)}) == {self.known(kind.key)}"
+                self.require(f"{_name(place)} is {self.known(item)} or {same}")
+                continue
+            self.require(f"type({_name(place)}) is {self.known(type(item))}")
+            if isinstance(kind, TupleType):
+                self.unpack(_name(place), kind.items, item, place)
+            elif isinstance(kind, ArrayType):
+                self.array(kind, item, place)
+            else:
+                self.scalar(kind, place)
+
+    def scalar(self, kind: ScalarType, path: Path) -> None:
+        """Read a number."""
+        value = Parameter("value", path).name
+        # NumPy's integers would wrap in the host's checks.
+        exact = not kind.weak and kind.dtype.kind in "iu"
+        self.lines.append(f"{value} = {'int' * exact}({_name(path)})")
+        if kind.size:
+            self.require("{} <= {value} <= {}".format(*INTEGER_CLASSES[kind.size], value=value))
+        if kind.size == "wide":
+            self.require(f"{-NARROW} <= {value} < {NARROW}", False)
+
+    def array(self, kind: ArrayType, example: Any, path: Path) -> None:
+        """Read an array's address, shape and strides."""
+        self.arrays[path] = kind
+        item, address, size = _name(path), Parameter("address", path).name, kind.dtype.itemsize
+        shape, strides = self.layout(path)
+        dtype = self.known(kind.dtype)
+        self.require(f"{item}.dtype is {dtype} or {item}.dtype == {dtype}")
+        self.lines += [f"{_listed(shape)} = {item}.shape", f"{_listed(strides)} = {item}.strides"]
+        if isinstance(example, Buffer):
+            self.require(f"{item}.device is {self.known(self.device)}")
+            self.lines.append(f"{address} = {item}.address")
+            writable = f"{item}.writable"
+        elif isinstance(example, np.ndarray):
+            self.lines.append(f"{address} = host_address({item})")
+            writable = f"{item}.flags.writeable"
+        else:
+            self.lines.append(f"memory = {item}.data; {address} = memory.ptr")
+            self.require(f"memory.device_id == {example.data.device_id}")
+            writable = ""
+        if not isinstance(example, Buffer) and size > 1:
+            self.require(f"({' | '.join([address, *strides])}) & {size - 1}", False)
+            self.lines += [f"{stride} //= {size}" for stride in strides]
+        if writable and path in self.written:
+            self.require(writable)
+        if strides:
+            self.require(f"{strides[-1]} == 1", kind.unit_stride)
+            terms = [f"{n} * (abs({s}) or 1)" for n, s in zip(shape, strides, strict=True)]
+            terms[-1] = shape[-1] if kind.unit_stride else terms[-1]
+            self.require(f"{' + '.join(terms)} >= {NARROW}", kind.wide)
+
+    def layout(self, path: Path) -> tuple[list[str], list[str]]:
+        """Return the names of an array's extents and strides."""
+        axes = range(self.arrays[path].ndim)
+        shape = [Parameter("shape", path, axis).name for axis in axes]
+        return shape, [Parameter("stride", path, axis).name for axis in axes]
+
+    def require_captures(self, captures: list[Capture]) -> None:
+        """Refuse a launch once an outside value that was compiled in has changed."""
+        for capture in captures:
+            holder, missing = self.known(capture.holder), self.known(MISSING)
+            look_up = f"{holder}.get(" if capture.how == "item" else f"getattr({holder}, "
+            now = f"{look_up}{capture.name!r}, {missing})"
+            self.require(f"{now} is {self.known(capture.value)} or {self.known(capture)}.holds()")
+
+    def require_aliasing(self, aliased: bool) -> None:
+        """Test whether some written array overlaps another array."""
+        paths = [memory.path for memory in self.lowered.arrays]
+        for number, path in enumerate(paths):
+            kind, address = self.arrays[path], Parameter("address", path).name
+            (shape, strides), size = self.layout(path), kind.dtype.itemsize
+            span = f"byte_span({address}, {_listed(shape)}, {_listed(strides)}, {size})"
+            if kind.ndim == 1 and kind.unit_stride:
+                span = f"{address}, {address} + {size} * {shape[0]}"
+            self.lines.append(f"low{number}, high{number} = {span}")
+        overlaps = (
+            f"low{m} < high{n} and low{n} < high{m}"
+            for (m, first), (n, second) in itertools.combinations(enumerate(paths), 2)
+            if first in self.written or second in self.written
+        )
+        self.require(" or ".join(overlaps) or "False", aliased)
+
+    def finish(self, number: int) -> Binder:
+        """Return the binder of the program with this number."""
+        addresses = (memory.address.name for memory in self.lowered.arrays)
+        parameters = (value.op.attr.name for value in self.lowered.parameters if value.op)
+        self.lines.append(f"return {_listed([number, *self.grid, *addresses, *parameters])}")
+        body = "".join(f"        {line}\n" for line in self.lines)
+        # Unpacking raises where a rank or a length differs.
+        text = f"def bind(grid, block, device, arguments):\n    try:\n{body}    except ValueError: pass"
+        exec(compile(text, f"<binder of {self.lowered.program.name}>", "exec"), self.names)
+        binder: Binder = self.names["bind"]
+        return binder
+
+
+def threads_per_step(rank: int, block: tuple[int, ...] | None) -> tuple[int, ...]:
+    """Return how far `lw.index` moves with one step along each axis of the grid."""
+    return block if block and len(block) == rank else (1,) * rank

@@ -1,0 +1,98 @@
+"""Where users' arrays become buffers on one device, and results become users' arrays again."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from lanework.runtime import registry, transfer
+from lanework.runtime.buffer import Buffer
+from lanework.runtime.device import Device
+from lanework.runtime.libraries import NUMPY, Library, library_of
+
+
+class Guest(NamedTuple):
+    """A user's array, and its memory where it is."""
+
+    array: Any
+    library: Library
+    buffer: Buffer
+
+    @classmethod
+    def of(cls, array: Any) -> Guest:
+        """Borrow an array, or anything that NumPy can make one of."""
+        library = library_of(array) or NUMPY
+        return cls(array, library, library.borrow(array))
+
+    def wrote(self) -> None:
+        """Tell the array's library that the buffer has changed."""
+        self.library.wrote(self.array, self.buffer)
+
+    def alike(self, result: Any) -> Any:
+        """Return a result with each buffer in it as an array of this one's kind and device."""
+        if isinstance(result, Buffer):
+            return self.library.hand_over(transfer.moved(result, self.buffer.device))
+        if isinstance(result, tuple):
+            return tuple.__new__(type(result), map(self.alike, result))
+        if dataclasses.is_dataclass(result) and not isinstance(result, type):
+            fields = ((f.name, getattr(result, f.name)) for f in dataclasses.fields(result))
+            return dataclasses.replace(result, **{name: self.alike(v) for name, v in fields})
+        return result
+
+
+def device_of_data(places: Iterable[Device]) -> Device:
+    """Return the device for work on data in these places: an accelerator, if one is among them."""
+    found = None
+    for place in places:
+        if place.accelerator:
+            if found not in (None, place):
+                raise ValueError(
+                    f"the arrays are on both {found.name} and {place.name}; choose with device="
+                )
+            found = place
+    return found or registry.device("cpu")
+
+
+def in_order_with(guests: Iterable[Guest]) -> contextlib.AbstractContextManager[object]:
+    """Return a context in which our work is in order with that of the arrays' libraries."""
+    foreign = {(g.library, g.buffer.device): None for g in guests if not g.library.plain}
+    if not foreign:
+        return contextlib.nullcontext()
+    with contextlib.ExitStack() as stack:
+        for library, device in foreign:
+            stack.enter_context(library.ordered(device) or contextlib.nullcontext())
+        return stack.pop_all()
+
+
+def stage(buffers: list[Buffer], device: Device) -> list[Buffer]:
+    """Return buffers on a device. Those that shared memory before they moved share it there too."""
+    staged = list(buffers)
+    away = [n for n, buffer in enumerate(buffers) if buffer.device is not device]
+    away.sort(key=lambda n: (buffers[n].device.name, buffers[n].span))
+    groups: list[list[int]] = []
+    for n in away:
+        if groups and any(buffers[n].overlaps(buffers[m]) for m in groups[-1]):
+            groups[-1].append(n)
+        else:
+            groups.append([n])
+    for group in groups:
+        copies = _move_together([buffers[n] for n in group], device)
+        for n, copy in zip(group, copies, strict=True):
+            copy.writable, staged[n] = buffers[n].writable, copy
+    return staged
+
+
+def _move_together(views: list[Buffer], device: Device) -> list[Buffer]:
+    first, low, high = views[0], views[0].span[0], max(view.span[1] for view in views)
+    if len(views) == 1 and (not first.size or high - low > 2 * first.nbytes):
+        return [transfer.duplicate(first, device)]
+    # The bytes keep their place within 16, so that every view stays aligned.
+    block = Buffer.empty(device, low % 16 + high - low, "u1")[low % 16 :]
+    transfer.copy(Buffer(first.device, first.handle, low, block.shape, (1,), block.dtype), block)
+    shift = block.address - low
+    return [
+        Buffer(device, block.handle, view.address + shift, view.shape, view.strides, view.dtype)
+        for view in views
+    ]

@@ -1,0 +1,93 @@
+"""The ``cpu`` device: every core, with one warp in the SIMD registers of each."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lanework.compiler.passes import Lowered
+from lanework.lang.errors import DeviceError
+from lanework.lang.types import WARP
+from lanework.runtime.buffer import Buffer
+from lanework.runtime.cpu import host
+from lanework.runtime.device import Device, Executable, Launch, Limits, Replay, Tuning
+from lanework.runtime.libraries import host_address
+
+# A vector that straddles two cache lines costs two accesses.
+_ALIGNMENT = 64
+
+
+class _Exported:
+    """Keeps a buffer's memory alive under a NumPy array."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        self.handle = buffer.handle
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (buffer.address or _ALIGNMENT, not buffer.writable),
+            "shape": buffer.shape,
+            "strides": tuple(stride * buffer.dtype.itemsize for stride in buffer.strides),
+            "typestr": buffer.dtype.str,
+        }
+
+
+class CpuDevice(Device):
+    """The host. A launch has finished when it returns."""
+
+    name = "cpu"
+    accelerator = False
+
+    def __init__(self) -> None:
+        cores = host.usable_cores()
+        self.limits = Limits(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), cores)
+        self.tuning = Tuning(WARP, 4 * cores, refolded_partials=1, cache_bytes=cores << 20)
+        self.description = host.processor_name()
+
+    def allocate(self, nbytes: int) -> tuple[Any, int]:
+        """Take the memory from NumPy."""
+        memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
+        return memory, host_address(memory) + _ALIGNMENT - 1 & -_ALIGNMENT
+
+    def upload(self, address: int, host: NDArray[Any]) -> None:
+        """Copy within the host."""
+        ctypes.memmove(address, host_address(host), host.nbytes)
+
+    def download(self, address: int, host: NDArray[Any]) -> None:
+        """Copy within the host."""
+        ctypes.memmove(host_address(host), address, host.nbytes)
+
+    def compile(self, lowered: Lowered, aliased: bool) -> Executable:
+        """Compile with LLVM."""
+        from lanework.runtime.cpu.program import CpuProgram
+
+        return CpuProgram(lowered)
+
+    def record(self, launches: Sequence[Launch]) -> Replay:
+        """Prepare a native loop."""
+        from lanework.runtime.cpu.program import CpuReplay
+
+        return CpuReplay(launches)
+
+    def synchronize(self) -> None:
+        """Do nothing, since nothing is ever queued."""
+
+    def native(self, buffer: Buffer) -> Any:
+        """Return a NumPy array."""
+        return np.asarray(_Exported(buffer))
+
+
+def count() -> int:
+    """Return the number of devices of this kind."""
+    return 1
+
+
+def open_device(address: str) -> Device:
+    """Return the device."""
+    if address not in ("", "0"):
+        raise DeviceError(f"there is no device 'cpu:{address}'; 'cpu' uses every core")
+    return CpuDevice()

@@ -1,0 +1,86 @@
+"""LLVM text to machine code in this process."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from lanework.runtime.cache import cached
+
+_LIBRARY_NUMBERS = itertools.count()
+
+
+class Target(NamedTuple):
+    """A processor, in LLVM's terms."""
+
+    triple: str
+    cpu: str
+    features: str = ""
+
+    @property
+    def scalar_gathers(self) -> bool:
+        """Whether 32 plain loads beat gather instructions, as they do before Sapphire Rapids."""
+        return "+avx512fp16" not in self.features
+
+
+@functools.cache
+def host_target() -> Target:
+    """Return this processor, or the older one that ``LANEWORK_CPU_TARGET`` names."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    triple = llvm.get_process_triple()
+    if name := os.environ.get("LANEWORK_CPU_TARGET"):
+        return Target(triple, name)
+    return Target(triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+
+
+@functools.cache
+def _machine(target: Target) -> Any:
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def optimized(source: str, target: Target) -> Any:
+    """Return a module after LLVM's passes."""
+    machine, module = _machine(target), llvm.parse_assembly(source)
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    # The code is vectors already, and one warp's worth of them fills the registers.
+    options.loop_vectorization = options.slp_vectorization = False
+    options.loop_unrolling = options.loop_interleaving = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
+def compile_object(source: str, target: Target) -> bytes:
+    """Return an object file."""
+    code: bytes = _machine(target).emit_object(optimized(source, target))
+    return code
+
+
+@functools.cache
+def _linker() -> Any:
+    return llvm.create_lljit_compiler(use_jit_link=True)
+
+
+def load(source: str, exports: list[str], imports: Mapping[str, int] = {}) -> Mapping[str, int]:
+    """Return the addresses of a module's symbols, which hold while the result is alive."""
+    target = host_target()
+    toolchain = f"llvmlite {llvmlite.__version__} {llvm.llvm_version_info} {target} O2"
+    builder = llvm.JITLibraryBuilder().add_current_process()
+    builder.add_object_img(cached(source, toolchain, lambda: compile_object(source, target)))
+    for name, address in imports.items():
+        builder.import_symbol(name, address)
+    for name in exports:
+        builder.export_symbol(name)
+    library: Mapping[str, int] = builder.link(_linker(), f"library{next(_LIBRARY_NUMBERS)}")
+    return library

@@ -1,0 +1,77 @@
+"""A compiled kernel on the CPU, and a recorded step."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lanework.compiler.codegen.abi import argument_format
+from lanework.compiler.codegen.llvm import emit_llvm
+from lanework.compiler.ir import walk
+from lanework.compiler.passes import Lowered
+from lanework.lang.types import WARP
+from lanework.runtime.buffer import Buffer
+from lanework.runtime.cpu import jit, pool
+from lanework.runtime.device import PAUSE_SECONDS, Launch
+
+# So many operations on a warp take a few microseconds, which sharing them out would not shorten.
+_BRIEF_OPERATIONS = 4000
+
+_Run = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
+
+
+class CpuProgram:
+    """Machine code that runs a range of units: blocks, or the warps of a launch by ``over``."""
+
+    def __init__(self, lowered: Lowered) -> None:
+        program, layout = lowered.program, argument_format(lowered)
+        self._library = jit.load(emit_llvm(lowered, jit.host_target().scalar_gathers), ["run"])
+        self._run = _Run(self._library["run"])
+        self._pack_arguments = struct.Struct(layout).pack
+        self._pack_job = struct.Struct(pool.JOB + layout).pack
+        self._cost = ctypes.c_double()
+        self._head = self._library["run"], ctypes.addressof(self._cost)
+        self._rank = program.rank
+        self._lanes = WARP if program.block is None else 1
+        operations = sum(1 for _ in walk(program.body)) * max(1, program.threads // WARP)
+        self._brief_units = 1 if program.find("loop") else _BRIEF_OPERATIONS // operations
+
+    def _units(self, fields: tuple[Any, ...]) -> int:
+        rank = self._rank
+        last: int = -(-fields[rank] // self._lanes)
+        return last if rank == 1 else last * math.prod(fields[1:rank])
+
+    def job(self, faults: int, fields: tuple[Any, ...]) -> bytes:
+        """Return a launch in the form that the pool takes."""
+        return self._pack_job(*self._head, self._units(fields), faults, *fields)
+
+    def launch(self, faults: int, fields: tuple[Any, ...]) -> None:
+        """Run a launch to its end."""
+        units = self._units(fields)
+        if units <= self._brief_units:
+            self._run(self._pack_arguments(faults, *fields), 0, units)
+        else:
+            pool.ready().dispatch(self._pack_job(*self._head, units, faults, *fields))
+
+
+class CpuReplay:
+    """Jobs for the pool's native loop."""
+
+    def __init__(self, launches: Sequence[Launch]) -> None:
+        self._launches = launches
+        jobs = [launch.executable.job(launch.faults, launch.fields) for launch in launches]
+        self._jobs = (ctypes.c_char_p * len(jobs))(*jobs)
+
+    def run(self, times: int, flag: Buffer | None, pause: Callable[[int], None]) -> int:
+        """Repeat the jobs."""
+        address, size = (0, 0) if flag is None else (flag.address, flag.dtype.itemsize)
+        done, nanoseconds = 0, int(PAUSE_SECONDS * 1e9)
+        while True:
+            replay = pool.ready().replay
+            done += replay(self._jobs, len(self._jobs), times - done, address, size, nanoseconds)
+            if done == times or (size and any(ctypes.string_at(address, size))):
+                return done
+            pause(done)

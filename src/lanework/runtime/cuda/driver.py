@@ -1,0 +1,58 @@
+"""The few calls of the CUDA driver that must be quick, through ctypes."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from typing import Any
+
+from lanework.lang.errors import DeviceError
+
+_OUT_OF_MEMORY = 2
+_P, _INT, _SIZE = ctypes.c_void_p, ctypes.c_int, ctypes.c_size_t
+_PARAMETERS: dict[str, tuple[Any, ...]] = {
+    "cuCtxPopCurrent_v2": (_P,),
+    "cuCtxPushCurrent_v2": (_P,),
+    "cuCtxSynchronize": (),
+    "cuDevicePrimaryCtxRetain": (_P, _INT),
+    "cuFuncSetAttribute": (_P, _INT, _INT),
+    "cuGetErrorString": (_INT, _P),
+    "cuGraphAddKernelNode": (_P, _P, _P, _SIZE, _P),
+    "cuGraphCreate": (_P, _INT),
+    "cuGraphDestroy": (_P,),
+    "cuGraphExecDestroy": (_P,),
+    "cuGraphInstantiateWithFlags": (_P, _P, ctypes.c_uint64),
+    "cuGraphLaunch": (_P, _P),
+    "cuLaunchKernelEx": (_P, _P, _P, _P),
+    "cuMemcpyDtoHAsync_v2": (_P, _P, _SIZE, _P),
+    "cuMemcpyHtoDAsync_v2": (_P, _P, _SIZE, _P),
+    "cuMemsetD32Async": (_P, _INT, _SIZE, _P),
+    "cuModuleGetFunction": (_P, _P, ctypes.c_char_p),
+    "cuModuleLoadData": (_P, ctypes.c_char_p),
+    "cuStreamIsCapturing": (_P, _P),
+    "cuStreamSynchronize": (_P,),
+}
+
+
+@functools.cache
+def function(name: str) -> Any:
+    """Return one of the driver's functions, which returns a status."""
+    found = ctypes.CDLL("libcuda.so.1")[name]
+    found.argtypes = _PARAMETERS[name]
+    return found
+
+
+def call(name: str, *arguments: Any) -> None:
+    """Call the driver, and raise if it fails."""
+    if status := function(name)(*arguments):
+        text = ctypes.c_char_p()
+        function("cuGetErrorString")(status, ctypes.byref(text))
+        kind = MemoryError if status == _OUT_OF_MEMORY else DeviceError
+        raise kind(f"CUDA's {name} failed: {(text.value or b'').decode()} (status {status})")
+
+
+def create(name: str, *arguments: Any) -> int:
+    """Call a function whose first parameter receives its result."""
+    result = _P()
+    call(name, ctypes.byref(result), *arguments)
+    return result.value or 0

@@ -1,0 +1,128 @@
+"""A compiled kernel on a GPU."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import math
+import struct
+import threading
+from typing import TYPE_CHECKING, Any
+
+from lanework.compiler.codegen.abi import argument_format
+from lanework.compiler.codegen.c import emit_c, entry_name, shared_layout
+from lanework.compiler.codegen.cuda import CUDA, TRAILER
+from lanework.compiler.passes import Lowered
+from lanework.lang.errors import CompileError
+from lanework.runtime.cuda import driver
+from lanework.runtime.cuda.nvrtc import compile_cuda
+
+if TYPE_CHECKING:
+    from lanework.runtime.cuda.device import CudaDevice
+
+_MOST_ALONG_X, _MOST_ALONG_Y_OR_Z = 2**31 - 1, 65535
+_MOST_ARGUMENT_BYTES = 4096
+_OVER_THREADS = 256
+_DYNAMIC_SHARED_BYTES = 8
+# The driver's `extra` list (the arguments' address, the address of their size), then that size.
+_EXTRA = "qqqqqq"
+# CUlaunchConfig: grid, block, shared bytes, stream, attributes.
+_CONFIG = "7Iqqq"
+_CONFIG_AT = struct.calcsize(_EXTRA)
+_ARGUMENTS_AT = struct.calcsize(_EXTRA + _CONFIG)
+
+# The grid and block sizes along x, y and z, and the grid's first block along y and z.
+Part = tuple[tuple[int, ...], int, int]
+
+
+class Staging:
+    """Host memory in which a launch is put together. `extra` and `config` point into it."""
+
+    def __init__(self) -> None:
+        self.memory = ctypes.create_string_buffer(_ARGUMENTS_AT + _MOST_ARGUMENT_BYTES)
+        self.extra = ctypes.addressof(self.memory)
+        self.config = self.extra + _CONFIG_AT
+        addresses = self.extra + _ARGUMENTS_AT, self.config - 8
+        struct.pack_into("qqqqq", self.memory, 0, 1, addresses[0], 2, addresses[1], 0)
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.staging = Staging()
+
+
+_THREAD = _PerThread()
+
+
+@functools.lru_cache(maxsize=1024)
+def _parts(grid: tuple[int, ...], threads: int) -> list[Part]:
+    """Cut a grid into launches that CUDA allows. With no `threads`, choose the block as well."""
+    extents = [*grid[:-3:-1], 1][:2] + [math.prod(grid[:-2])]
+    block = [threads, 1, 1]
+    if not threads:
+        room = _OVER_THREADS
+        for axis, extent in enumerate(extents):
+            block[axis] = min(room, 1 << (extent - 1).bit_length(), 64 if axis == 2 else room)
+            room //= block[axis]
+        extents = [-(-extent // size) for extent, size in zip(extents, block, strict=True)]
+    x, y, z = extents
+    if x > _MOST_ALONG_X:
+        raise ValueError(
+            f"a GPU runs at most {_MOST_ALONG_X:,} blocks along the last axis, not {x:,}"
+        )
+    most = _MOST_ALONG_Y_OR_Z
+    return [
+        ((x, min(y - first_y, most), min(z - first_z, most), *block), first_y, first_z)
+        for first_y, first_z in itertools.product(range(0, y, most), range(0, z, most))
+    ]
+
+
+class CudaProgram:
+    """A loaded kernel."""
+
+    def __init__(self, device: CudaDevice, lowered: Lowered, aliased: bool) -> None:
+        layout = argument_format(lowered) + TRAILER
+        self._device = device
+        self._size = struct.calcsize(layout)
+        if self._size > _MOST_ARGUMENT_BYTES:
+            raise CompileError(f"{lowered.program.name}() takes too many numbers; pass an array")
+        self._pack = struct.Struct("q" + _CONFIG + layout).pack_into
+        self._stop, self._threads = 1 + lowered.program.rank, lowered.program.threads
+        self.shared_bytes = shared_layout(lowered)[1]
+        code = compile_cuda(emit_c(lowered, CUDA, aliased), device.capability)
+        with device.active():
+            module = driver.create("cuModuleLoadData", code)
+            self.function = driver.create(
+                "cuModuleGetFunction", module, entry_name(lowered).encode()
+            )
+            driver.call(
+                "cuFuncSetAttribute", self.function, _DYNAMIC_SHARED_BYTES, self.shared_bytes
+            )
+
+    def parts(self, fields: tuple[Any, ...]) -> list[Part]:
+        """Return the launches that a grid takes."""
+        return _parts(fields[1 : self._stop], self._threads)
+
+    def stage(
+        self,
+        staging: Staging,
+        part: Part,
+        stream: int,
+        arguments: tuple[Any, ...],
+        gate: tuple[int, ...],
+    ) -> None:
+        """Write one launch. `gate` is a step's state, its flag and the flag's size."""
+        sizes, first_y, first_z = part
+        head = staging.memory, _CONFIG_AT - 8, self._size
+        self._pack(
+            *head, *sizes, self.shared_bytes, stream, 0, 0, *arguments, first_y, first_z, *gate
+        )
+
+    def launch(self, faults: int, fields: tuple[Any, ...]) -> None:
+        """Queue a launch on the current stream."""
+        device, staging = self._device, _THREAD.staging
+        stream = device.current_stream().ptr
+        for part in _parts(fields[1 : self._stop], self._threads):
+            self.stage(staging, part, stream, (faults, *fields), (0, 0, 0))
+            device.call("cuLaunchKernelEx", staging.config, self.function, None, staging.extra)

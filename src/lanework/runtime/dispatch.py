@@ -1,0 +1,169 @@
+"""Launching on arrays that are already on the device: find the variant, or compile it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import os
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Generic, ParamSpec
+
+from lanework.compiler.signature import NARROW, WIDE, Signature
+from lanework.lang.errors import CompileError
+from lanework.lang.function import Func
+from lanework.runtime import faults, registry
+from lanework.runtime.arguments import argument_type, constant_names, leaves, map_arrays
+from lanework.runtime.binder import threads_per_step
+from lanework.runtime.buffer import Buffer, Shape, as_shape
+from lanework.runtime.device import Device
+from lanework.runtime.libraries import OWN, library_of
+from lanework.runtime.locks import SETUP
+from lanework.runtime.settings import CURRENT, device_variable, environment, requested_device
+from lanework.runtime.variant import Variant, compile_variant
+
+P = ParamSpec("P")
+
+# So many variants are tried before the arguments' types are worked out.
+_RECENT = 8
+# So many are kept for one signature. They differ in captured values and in the checks they keep.
+_KEPT = 32
+
+_check_variable = environment("LANEWORK_CHECK")
+
+
+class Dispatcher(Generic[P]):
+    """A kernel that moves no arrays. `Kernel` adds that."""
+
+    def __init__(self, function: Callable[P, None], *, checked: bool = True) -> None:
+        self._func = Func(function)
+        functools.update_wrapper(self, function)
+        self._signature = inspect.signature(function)
+        self._arity = len(self._signature.parameters)
+        self._checked = checked
+        self._check_variable: object = None
+        self._recent: tuple[Variant, ...] = ()
+        self._variants: dict[Hashable, list[Variant]] = {}
+
+    def over(
+        self, size: int | Sequence[int], *, device: str | Device | None = None
+    ) -> Callable[P, None]:
+        """Return a launcher of exactly `size` threads, where `size` is a number or a shape."""
+        grid = (size,) if type(size) is int and size > 0 else _extents(size, "a launch's size")
+        return functools.partial(self._launch, grid, None, device and registry.device(device))
+
+    def blocks(
+        self,
+        grid: int | Sequence[int],
+        block: int | Sequence[int],
+        *,
+        device: str | Device | None = None,
+    ) -> Callable[P, None]:
+        """Return a launcher of `grid` blocks of `block` threads; each is a number or a shape."""
+        blocks = (grid,) if type(grid) is int and grid > 0 else _extents(grid, "a grid")
+        threads = (block,) if type(block) is int and block > 0 else _extents(block, "a block")
+        if 0 in threads:
+            raise ValueError(f"a block needs at least one thread, but its shape is {block}")
+        return functools.partial(self._launch, blocks, threads, device and registry.device(device))
+
+    def _launch(
+        self, grid: Shape, block: Shape | None, device: Device | None, /, *args: Any, **kwargs: Any
+    ) -> None:
+        if kwargs or len(args) != self._arity:
+            args = self._by_position(args, kwargs)
+        if 0 in grid:
+            return
+        settings = CURRENT.get()
+        if device is None:
+            device = settings.device or (requested_device() if device_variable() else None)
+        self._run(grid, block, device, args)
+
+    def _run(
+        self, grid: Shape, block: Shape | None, device: Device | None, args: tuple[Any, ...]
+    ) -> None:
+        if not self._checked and self._check_variable != _check_variable():
+            self._check_variable, self._recent = _check_variable(), ()
+        for variant in self._recent:
+            if fields := variant.bind(grid, block, device, args):
+                return issue(variant, fields, args)
+        return self._run_unfamiliar(grid, block, device, args)
+
+    def _run_unfamiliar(
+        self, grid: Shape, block: Shape | None, device: Device | None, args: tuple[Any, ...]
+    ) -> None:
+        device = device or next(x.device for _, x in leaves(args) if isinstance(x, Buffer))
+        issue(*self._find(grid, block, device, args), args)
+
+    def _find(
+        self, grid: Shape, block: Shape | None, device: Device, args: tuple[Any, ...]
+    ) -> tuple[Variant, tuple[Any, ...]]:
+        """Return the variant for arguments whose arrays are on the device, and its fields."""
+        for variant in self._recent:
+            if fields := variant.bind(grid, block, device, args):
+                return variant, fields
+        buffers = map_arrays(lambda array: (library_of(array) or OWN).borrow(array), args)
+        if any(isinstance(x, Buffer) and x.device is not device for _, x in leaves(buffers)):
+            raise ValueError(f"{self} was given an array that is not on {device.name}")
+        signature = self._describe(grid, block, device, buffers)
+        key = (device, signature, *(type(item) for _, item in leaves(args)))
+        with SETUP:
+            known = self._variants.setdefault(key, [])
+            found = next((v for v in known if v.bind(grid, block, device, args)), None)
+            if found is None:
+                found = compile_variant(self._func, signature, device, grid, args, buffers)
+                known[:] = found, *known[: _KEPT - 1]
+            self._recent = (found, *self._recent[: _RECENT - 1])
+        if fields := found.bind(grid, block, device, args):
+            return found, fields
+        raise CompileError(f"{self} uses an outside value that changes each time it is read")
+
+    def _describe(
+        self, grid: Shape, block: Shape | None, device: Device, buffers: tuple[Any, ...]
+    ) -> Signature:
+        if block and math.prod(block) > device.limits.block_threads:
+            raise ValueError(
+                f"a block of {math.prod(block):,} threads is too large; {device.name} allows "
+                f"{device.limits.block_threads:,}"
+            )
+        kinds = {parameter.kind.name for parameter in self._signature.parameters.values()}
+        if kinds & {"VAR_POSITIONAL", "VAR_KEYWORD"}:
+            raise CompileError("a kernel cannot take *args or **kwargs; pass a tuple")
+        constants = constant_names(self._func.function)
+        named = zip(self._signature.parameters, buffers, strict=True)
+        types = tuple(argument_type(item, name, name in constants) for name, item in named)
+        steps = threads_per_step(len(grid), block)
+        wide = any(extent * step >= NARROW for extent, step in zip(grid, steps, strict=True))
+        checked = self._checked or os.environ.get("LANEWORK_CHECK", "0") not in ("", "0")
+        return Signature(types, len(grid), block, wide, checked)
+
+    def _by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self._func.function.__name__}(): {error}") from None
+        bound.apply_defaults()
+        return tuple(bound.arguments.values())
+
+    def __repr__(self) -> str:
+        return f"<lw.kernel {self._func.function.__qualname__}>"
+
+
+def _extents(given: int | Sequence[int], what: str) -> Shape:
+    extents = as_shape(given, what) or (1,)
+    if math.prod(extents) >= WIDE:
+        raise ValueError(f"{what} must be below 2^48 in all, but is {given}")
+    return extents
+
+
+def issue(variant: Variant, fields: tuple[Any, ...], args: tuple[Any, ...]) -> None:
+    """Launch or record a variant, and raise its fault unless that is deferred."""
+    settings = CURRENT.get()
+    if settings.step is not None:
+        settings.step.add(variant, fields, args)
+    elif variant.checked:
+        record = faults.record_for(variant.device, settings.deferred)
+        variant.executable.launch(record.address, fields)
+        if settings.deferred is None:
+            record.raise_fault()
+    else:
+        variant.executable.launch(0, fields)

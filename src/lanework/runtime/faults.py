@@ -1,0 +1,87 @@
+"""From a fault record on a device to a Python exception."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from typing import NamedTuple
+
+import numpy as np
+
+from lanework.compiler.codegen.abi import FAULT_WORDS
+from lanework.compiler.ir import Check, Op
+from lanework.lang.errors import Location
+from lanework.runtime.buffer import Buffer
+from lanework.runtime.device import Device
+
+
+class _Site(NamedTuple):
+    check: Check
+    location: Location | None
+    rank: int
+
+
+_SITES: dict[int, list[_Site]] = {}
+_NUMBERS = itertools.count(1)
+
+
+def register(checks: list[Op]) -> int:
+    """Return the number by which a program with these checks signs its faults."""
+    number = next(_NUMBERS)
+    if checks:
+        _SITES[number] = [_Site(op.attr, op.location, len(op.operands) - 3) for op in checks]
+    return number
+
+
+class FaultRecord:
+    """The place on a device where launches leave their first fault."""
+
+    def __init__(self, device: Device) -> None:
+        self._words = Buffer.empty(device, FAULT_WORDS, np.int64)
+        self._host = np.zeros(FAULT_WORDS, np.int64)
+        self.address = self._words.address
+        device.upload(self.address, self._host)
+
+    def raise_fault(self) -> None:
+        """Wait for the launches so far, and raise the fault if there was one."""
+        device, host = self._words.device, self._host
+        device.download(self.address, host)
+        if host[0]:
+            program, site, value, *shape = host.tolist()
+            device.upload(self.address, np.zeros_like(host))
+            raise _exception(_SITES[program][site], value, shape)
+
+
+class _ThreadRecords(threading.local):
+    def __init__(self) -> None:
+        self.by_device: dict[Device, FaultRecord] = {}
+
+
+_OWN = _ThreadRecords()
+
+
+def record_for(device: Device, deferred: dict[Device, FaultRecord] | None) -> FaultRecord:
+    """Return the record of a deferring block, or else the current thread's."""
+    records = _OWN.by_device if deferred is None else deferred
+    return records.get(device) or records.setdefault(device, FaultRecord(device))
+
+
+def _exception(site: _Site, value: int, words: list[int]) -> Exception:
+    check, shape = site.check, tuple(words[: site.rank])
+    where = f"\n{site.location}" if site.location else ""
+    match check.kind:
+        case "index" if check.subject == "tuple":
+            return IndexError(f"index {value} is out of range for a tuple of {shape[0]}{where}")
+        case "index":
+            hint = "; only a literal index counts from the end" * (value < 0)
+            return IndexError(
+                f"index {value} is out of bounds for axis {check.axis} of '{check.subject}', "
+                f"whose shape is {shape}{hint}{where}"
+            )
+        case "overflow":
+            return OverflowError(f"Python integer {value} out of bounds for {check.subject}{where}")
+        case "zero division":
+            return ZeroDivisionError(f"integer division or modulo by zero{where}")
+        case "zero step":
+            return ValueError(f"the step of range must not be zero{where}")
+    return ValueError(f"an integer cannot be raised to a negative power{where}")

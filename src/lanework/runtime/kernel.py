@@ -1,0 +1,98 @@
+"""Kernels, launched on the arrays of any library and any device."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn, ParamSpec, overload
+
+from lanework.runtime import transfer
+from lanework.runtime.arguments import leaves, map_arrays
+from lanework.runtime.boundary import Guest, device_of_data, in_order_with, stage
+from lanework.runtime.buffer import Shape
+from lanework.runtime.device import Device
+from lanework.runtime.dispatch import Dispatcher, issue
+from lanework.runtime.libraries import OWN, library_of
+from lanework.runtime.settings import CURRENT
+
+P = ParamSpec("P")
+
+
+class Kernel(Dispatcher[P]):
+    """A function that runs once in each thread of a launch. See `kernel`."""
+
+    def _run_unfamiliar(
+        self, grid: Shape, block: Shape | None, device: Device | None, args: tuple[Any, ...]
+    ) -> None:
+        guests = {path: Guest.of(item) for path, item in leaves(args) if library_of(item)}
+        device = device or device_of_data(guest.buffer.device for guest in guests.values())
+        if all(_is_at_hand(guest, device) for guest in guests.values()):
+            issue(*self._find(grid, block, device, args), args)
+            return
+        with in_order_with(guests.values()):
+            staged = stage([guest.buffer for guest in guests.values()], device)
+            remaining, by_path = iter(staged), dict(zip(guests, staged, strict=True))
+            args = map_arrays(lambda _: next(remaining), args)
+            variant, fields = self._find(grid, block, device, args)
+            if (step := CURRENT.get().step) is not None:
+                issue(variant, fields, args)
+                step.involve(guests.values(), [guests[path] for path in variant.written])
+                return
+            try:
+                issue(variant, fields, args)
+            finally:
+                # After a fault too: the other threads' results are there on every device.
+                for path in variant.written:
+                    if by_path[path] is not guests[path].buffer:
+                        transfer.copy(by_path[path], guests[path].buffer)
+                    guests[path].wrote()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Refuse a call that does not say how many threads to run."""
+        name = self._func.function.__name__
+        raise TypeError(
+            f"launch a kernel as {name}.over(size)(...) or {name}.blocks(grid, block)(...)"
+        )
+
+
+def _is_at_hand(guest: Guest, device: Device) -> bool:
+    """Say whether a launch can take an array as it is."""
+    borrowed = guest.library is OWN or guest.buffer.handle is guest.array
+    return guest.library.plain and borrowed and guest.buffer.device is device
+
+
+@overload
+def kernel(function: Callable[P, None], /) -> Kernel[P]: ...
+@overload
+def kernel(*, checked: bool = True) -> Callable[[Callable[P, None]], Kernel[P]]: ...
+def kernel(function: Any = None, /, *, checked: bool = True) -> Any:
+    """Make a kernel of a function.
+
+    ``kernel.over(size)(*arguments)`` runs exactly `size` threads, and
+    ``kernel.blocks(grid, block)(*arguments)`` runs blocks of threads that can work together. The
+    kernel is compiled at its first launch, for the device that its arrays are on.
+
+    Parameters
+    ----------
+    function
+        Written in the kernel language, in a file or a notebook.
+    checked
+        False leaves out the index checks, for a kernel whose caller has validated the input.
+        ``LANEWORK_CHECK=1`` puts them back.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import lanework as lw
+    >>> @lw.kernel
+    ... def saxpy(a, x, y):
+    ...     i = lw.index()
+    ...     y[i] = a * x[i] + y[i]
+    >>> x, y = np.arange(4.0), np.ones(4)
+    >>> saxpy.over(x.size)(2.0, x, y)
+    >>> y
+    array([1., 3., 5., 7.])
+    """
+    if function is None:
+        return functools.partial(Kernel, checked=checked)
+    return Kernel(function, checked=checked)

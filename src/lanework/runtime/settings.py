@@ -1,0 +1,97 @@
+"""What `use`, `record` and the environment ask of the launches in the current thread or task."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, NamedTuple
+
+from lanework.runtime import registry
+from lanework.runtime.device import Device
+
+if TYPE_CHECKING:
+    from lanework.runtime.faults import FaultRecord
+    from lanework.runtime.step import Step
+
+
+class Settings(NamedTuple):
+    """`deferred` holds a record for each device whose faults are still to be raised."""
+
+    device: Device | None = None
+    deferred: dict[Device, FaultRecord] | None = None
+    reproducible: bool = False
+    step: Step | None = None
+
+
+CURRENT = ContextVar("lanework.settings", default=Settings())  # noqa: B039
+
+
+def environment(name: str) -> Callable[[], object]:
+    """Return a reader of a variable's undecoded value, 20 times quicker than ``os.environ.get``."""
+    return functools.partial(os.environ._data.get, os.environ.encodekey(name))  # type: ignore[attr-defined]
+
+
+device_variable = environment("LANEWORK_DEVICE")
+
+
+def requested_device(device: str | Device | None = None) -> Device | None:
+    """Return the device that an argument, `use` or ``LANEWORK_DEVICE`` asks for, if any does."""
+    if device is not None:
+        return registry.device(device)
+    return CURRENT.get().device or (
+        registry.device(os.environ["LANEWORK_DEVICE"]) if device_variable() else None
+    )
+
+
+@contextlib.contextmanager
+def applied(settings: Settings) -> Iterator[None]:
+    """Put settings in force for a while."""
+    token = CURRENT.set(settings)
+    try:
+        yield
+    finally:
+        CURRENT.reset(token)
+
+
+@contextlib.contextmanager
+def use(
+    device: str | Device | None = None,
+    *,
+    deferred: bool | None = None,
+    reproducible: bool | None = None,
+) -> Iterator[None]:
+    """Change how kernels and library functions run, inside a ``with`` block of this thread.
+
+    Parameters
+    ----------
+    device
+        Run there. Inputs move to the device, and results come back.
+    deferred
+        Let checked launches queue up without waiting, and raise the first fault when the block
+        ends.
+    reproducible
+        Forbid whatever trades bits for speed.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import lanework as lw
+    >>> with lw.use("cpu", deferred=True):
+    ...     print(lw.primitives.sum(np.ones(5)))
+    5.0
+    """
+    outer = CURRENT.get()
+    inner = Settings(
+        outer.device if device is None else registry.device(device),
+        outer.deferred if deferred is None else {} if deferred else None,
+        outer.reproducible if reproducible is None else reproducible,
+        outer.step,
+    )
+    with applied(inner):
+        yield
+    if deferred and inner.deferred:
+        for record in inner.deferred.values():
+            record.raise_fault()

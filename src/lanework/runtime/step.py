@@ -1,0 +1,157 @@
+"""Recording launches, to repeat them with no Python in between."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from lanework.lang.types import Array
+from lanework.runtime.arguments import follow
+from lanework.runtime.boundary import Guest, in_order_with
+from lanework.runtime.buffer import Buffer
+from lanework.runtime.device import Device, Launch, Replay
+from lanework.runtime.dispatch import Dispatcher
+from lanework.runtime.faults import FaultRecord
+from lanework.runtime.libraries import library_of
+from lanework.runtime.settings import CURRENT, applied, requested_device
+from lanework.runtime.variant import Variant
+
+
+@Dispatcher
+def _gate() -> None:
+    """Lead a step whose own first launch writes the flag."""
+
+
+class Step:
+    """Recorded launches. See `record`."""
+
+    def __init__(self, device: Device | None) -> None:
+        self.device = device
+        self._launches: list[Launch] = []
+        self._arguments: list[tuple[Any, ...]] = []
+        self._first_written: list[Buffer] = []
+        self._guests: list[Guest] = []
+        self._written: list[Guest] = []
+        self._faults: FaultRecord | None = None
+        self._replays: dict[bool, Replay] = {}
+        self._complete = False
+
+    def add(self, variant: Variant, fields: tuple[Any, ...], args: tuple[Any, ...]) -> None:
+        """Append a launch, and keep its arrays alive."""
+        self.device = self.device or variant.device
+        if variant.device is not self.device:
+            raise ValueError(f"a step on {self.device.name} cannot launch on {variant.device.name}")
+        if variant.checked:
+            self._faults = self._faults or FaultRecord(self.device)
+        if not self._launches:
+            self._first_written = [Guest.of(follow(args, path)).buffer for path in variant.written]
+        address = self._faults.address if self._faults else 0
+        self._launches.append(Launch(variant.executable, address, fields))
+        self._arguments.append(args)
+
+    def involve(self, guests: Iterable[Guest], written: Iterable[Guest]) -> None:
+        """Note arrays whose libraries must be told of each run."""
+        self._guests += guests
+        self._written += written
+
+    def run(
+        self,
+        times: int = 1,
+        until: Array | None = None,
+        *,
+        progress: Callable[[int], None] | None = None,
+    ) -> int:
+        """Repeat the launches, wait for them, and return how many times they ran.
+
+        Parameters
+        ----------
+        times
+            The most repeats.
+        until
+            One boolean or integer on the step's device. It is read before each repeat, and none
+            begins once it is nonzero.
+        progress
+            Called with the count so far, about every 50 ms.
+        """
+        if not self._complete or CURRENT.get().step is not None:
+            raise RuntimeError("a step runs after its lw.record block has ended without an error")
+        if operator.index(times) < 0:
+            raise ValueError(f"a step cannot run {times} times")
+        if self.device is None or not self._launches or not times:
+            return 0
+        flag = None if until is None else self._flag(until)
+        replay = self._replay(self.device, flag and flag.buffer)
+
+        def pause(count: int) -> None:
+            if self._faults:
+                self._faults.raise_fault()
+            if progress:
+                progress(count)
+
+        with in_order_with([*self._guests, *([flag] if flag else [])]):
+            try:
+                count = replay.run(min(int(times), 1 << 62), flag and flag.buffer, pause)
+            finally:
+                for guest in self._written:
+                    guest.wrote()
+            if self._faults:
+                self._faults.raise_fault()
+        return count
+
+    def _flag(self, until: Array) -> Guest:
+        if not library_of(until):
+            raise TypeError(f"until must be an array that a kernel sets, not {until!r}")
+        guest = Guest.of(until)
+        buffer = guest.buffer
+        if buffer.size != 1 or buffer.dtype.kind not in "biu":
+            raise ValueError(
+                f"until must hold one boolean or integer, not {buffer.size} {buffer.dtype}"
+            )
+        if self.device and buffer.device is not self.device:
+            raise ValueError(
+                f"until is on {buffer.device.name}, and the step on {self.device.name}"
+            )
+        return guest
+
+    def _replay(self, device: Device, flag: Buffer | None) -> Replay:
+        gated = flag is not None and any(map(flag.overlaps, self._first_written))
+        if gated not in self._replays:
+            with record(device) as gate:
+                _gate.over(int(gated))()
+            self._replays[gated] = device.record([*gate._launches, *self._launches])
+        return self._replays[gated]
+
+    def __repr__(self) -> str:
+        return f"<lanework step of {len(self._launches)} launches>"
+
+
+@contextlib.contextmanager
+def record(device: str | Device | None = None) -> Iterator[Step]:
+    """Capture the launches and device copies of a ``with`` block, without running them.
+
+    The step keeps its arrays alive, and its scalars as they were. The arrays must be on the device
+    already: a transfer to or from the host raises. A fault is raised by `Step.run`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import lanework as lw
+    >>> @lw.kernel
+    ... def halve(x, small):
+    ...     x[0] /= 2
+    ...     small[0] = x[0] < 1
+    >>> x, small = np.array([100.0]), np.array([False])
+    >>> with lw.record("cpu") as step:
+    ...     halve.over(1)(x, small)
+    >>> step.run(1000, until=small)
+    7
+    """
+    outer = CURRENT.get()
+    if outer.step is not None:
+        raise RuntimeError("lw.record cannot be used inside another lw.record")
+    step = Step(requested_device(device))
+    with applied(outer._replace(device=step.device, step=step)):
+        yield step
+    step._complete = True

@@ -1,0 +1,133 @@
+"""Copying and filling buffers, within a device and between devices."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from lanework.lang.intrinsics import index
+from lanework.lang.types import Array, Scalar
+from lanework.runtime.buffer import Buffer, Shape
+from lanework.runtime.device import Device
+from lanework.runtime.dispatch import Dispatcher
+from lanework.runtime.libraries import NUMPY
+from lanework.runtime.settings import CURRENT
+
+_kernel = functools.partial(Dispatcher, checked=False)
+
+
+@_kernel
+def _copy(source: Array, target: Array) -> None:
+    target[index()] = source[index()]
+
+
+@_kernel
+def _fill(target: Array, value: Scalar) -> None:
+    target[index()] = value
+
+
+def _as_words(buffer: Buffer) -> Buffer:
+    """View any type as one that kernels have, so that a copy keeps every bit."""
+    size = buffer.dtype.itemsize
+    word = min(size // 2 if buffer.dtype.kind == "c" else size, 8)
+    return (buffer if word == size else buffer[..., None]).view(f"u{word}")
+
+
+def _flattened(*buffers: Buffer) -> tuple[Buffer, ...]:
+    if all(buffer.ndim != 1 and buffer.contiguous for buffer in buffers):
+        return tuple(buffer.reshape(buffer.size) for buffer in buffers)
+    return buffers
+
+
+def refuse_while_recording() -> None:
+    """Raise inside `record`, where the host would see data that is not yet computed."""
+    if CURRENT.get().step is not None:
+        raise RuntimeError(
+            "a transfer to or from the host cannot be recorded; move the arrays with lw.to before "
+            "lw.record, and read results after step.run"
+        )
+
+
+def copy(source: Buffer, target: Buffer) -> None:
+    """Write one buffer's elements to another of its shape, converting as a kernel's store does."""
+    if source.shape != target.shape:
+        raise ValueError(f"cannot copy the shape {source.shape} to the shape {target.shape}")
+    if not target.writable:
+        raise ValueError("the target of the copy is read-only")
+    if not source.size:
+        return
+    if source.device is target.device:
+        if source.overlaps(target):
+            source = duplicate(source)
+        if source.dtype == target.dtype:
+            source, target = _as_words(source), _as_words(target)
+        source, target = _flattened(source, target)
+        _copy.over(target.shape, device=target.device)(source, target)
+    elif source.dtype != target.dtype:
+        copy(moved(source, target.device), target)
+    elif not target.device.accelerator:
+        host = target.device.native(target)
+        if target.contiguous:
+            _download(source, host)
+        else:
+            host[...] = read(source)
+    elif target.contiguous:
+        refuse_while_recording()
+        host = read(source) if source.device.accelerator else source.device.native(source)
+        target.device.upload(target.address, np.ascontiguousarray(host))
+    else:
+        copy(moved(source, target.device), target)
+
+
+def _download(source: Buffer, host: NDArray[Any]) -> None:
+    refuse_while_recording()
+    source = source if source.contiguous else duplicate(source)
+    if source.size:
+        source.device.download(source.address, host)
+
+
+def duplicate(source: Buffer, device: Device | None = None, dtype: DTypeLike = None) -> Buffer:
+    """Return a contiguous copy, by default on the same device and of the same type."""
+    dtype = source.dtype if dtype is None else dtype
+    target = Buffer.empty(device or source.device, source.shape, dtype)
+    copy(source, target)
+    return target
+
+
+def moved(source: Buffer, device: Device) -> Buffer:
+    """Return a buffer on a device: itself, if it is there."""
+    return source if source.device is device else duplicate(source, device)
+
+
+def converted(source: Buffer, dtype: DTypeLike) -> Buffer:
+    """Return a contiguous buffer of a type: itself, if it is one."""
+    ready = source.dtype == dtype and source.contiguous
+    return source if ready else duplicate(source, dtype=dtype)
+
+
+def read(source: Buffer) -> NDArray[Any]:
+    """Return a copy on the host."""
+    host = np.empty(source.shape, source.dtype)
+    _download(source, host)
+    return host
+
+
+def write(host: NDArray[Any], device: Device) -> Buffer:
+    """Return a NumPy array's elements on a device. On the CPU the two share their memory."""
+    return moved(NUMPY.borrow(host), device)
+
+
+def fill(target: Buffer, value: Any) -> None:
+    """Set every element."""
+    (target,) = _flattened(target)
+    _fill.over(target.shape, device=target.device)(target, target.dtype.type(value))
+
+
+def zeros(device: Device, shape: int | Shape, dtype: DTypeLike) -> Buffer:
+    """Allocate a buffer of zeros."""
+    buffer = Buffer.empty(device, shape, dtype)
+    fill(_as_words(buffer), 0)
+    return buffer

@@ -1,0 +1,262 @@
+"""What the language does not allow is a CompileError that shows the user's line."""
+
+import textwrap
+
+import numpy as np
+import pytest
+
+import lanework as lw
+from tests.compiler.harness import load, run
+from tests.compiler.oracle import Launch
+
+MARK = "  # here"
+OVER, BLOCKS = Launch(64), Launch(1, 64)
+
+
+def error_from(body, launch=BLOCKS):
+    """The message, less the source that it quotes. It must quote the marked or only line."""
+    lines = textwrap.dedent(body).strip().splitlines()
+    culprit = next((line for line in lines if line.endswith(MARK)), lines[0])
+    culprit = culprit.removesuffix(MARK).strip()
+    lines = ["i = lw.index()", *(line.removesuffix(MARK) for line in lines)]
+    source = "@lw.kernel\ndef kernel(x, image, counts, n):\n"
+    source += "".join(f"    {line}\n" for line in lines)
+    arguments = np.zeros(64, np.float32), np.zeros((64, 64), np.uint8), np.zeros(64, np.int32), 3
+    with pytest.raises(lw.CompileError) as caught:
+        run(load(source), launch, arguments)
+    assert culprit in str(caught.value)
+    return str(caught.value).replace(culprit, "")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "values = [1, 2, 3]",
+        "values = {1: 2}",
+        "values = [k for k in range(3)]",
+        "x[i] = (lambda v: v)(1)",
+        "x[i] = 'text'",
+        "x[i] = None",
+        "import os",
+        "del i",
+        "raise ValueError",
+        "yield i",
+        "try:\n    x[i] = 1\nexcept IndexError:\n    pass",
+        "class Inner:\n    pass",
+        "x[i] = sorted((1, i))",
+        "x[i] = np.linalg.norm(x)",
+        "for k in n:\n    pass",
+    ],
+)
+def test_python_that_has_no_meaning_in_a_kernel(body):
+    assert error_from(body)
+
+
+@pytest.mark.parametrize(
+    ("body", "name"),
+    [
+        ("x[i] = missing + 1", "missing"),
+        ("x[i] = lw.missing()", "missing"),
+        ("x[i] = math.missing(1.0)", "missing"),
+        ("x[i] = x.missing", "missing"),
+    ],
+)
+def test_an_unknown_name_is_named(body, name):
+    assert name in error_from(body)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x[i] = x[i] & 1",
+        "x[i] = ~x[i]",
+        "x[i] = 1.5 << i",
+        "x[i] = np.uint64(i) | np.int64(i)",
+        "x[i] = x + 1",
+        "x[i] = image[i]",
+        "x[i] = (1, 2)",
+        "x[i] = i[0]",
+        "x[i] = len(i)",
+        "x[i] = n(1)",
+        "x[i] = (1, 2)[2]",
+        "x[i] = x.shape[1]",
+        "x[i] = math.sqrt()",
+        "x[i] = lw.fma(x[i], 2.0)",
+        "x[i] = lw.popcount(x[i])",
+        "x[i] = lw.bitcast(x[i], np.int64)",
+        "a, b = i",
+        "a, b = 1, 2, 3",
+        "if x:\n    pass",
+        "for k in range(x[i]):\n    pass",
+        "lw.atomic.add(image, (i, 0), 1)",
+        "lw.atomic.xor(x, i, 1)",
+        "value = 1\nif i > 3:\n    value = (1, 2)  # here\nx[i] = value",
+    ],
+)
+def test_operands_of_the_wrong_type(body):
+    assert error_from(body)
+
+
+@pytest.mark.parametrize(
+    "body", ["x[i / 2] = 1", "x[x[i]] = 1", "x[i, 0] = 1", "image[0, 0, i] = 1"]
+)
+def test_a_malformed_index(body):
+    message = error_from(body).lower()
+    assert "index" in message or "indices" in message
+
+
+def test_a_kernel_returns_nothing():
+    assert "return" in error_from("return x[i]")
+
+
+@pytest.mark.parametrize("update", ["total += image[i, k]", "total = total + np.int16(k)"])
+def test_summing_small_integers_into_a_python_int(update):
+    body = f"total = 0\nfor k in range(64):\n    {update}{MARK}\ncounts[i] = total"
+    assert "np.int64(0)" in error_from(body)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "tile = lw.shared(n, np.float32)",
+        "tile = lw.shared((4, len(x)), np.float32)",
+        "private = lw.local(i + 1, np.float32)",
+        "for k in lw.unroll(n):\n    x[i] += 1",
+    ],
+)
+def test_a_size_that_must_be_a_constant(body):
+    assert "const" in error_from(body).lower()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for k in lw.unroll(100_000):\n    x[i] += k",
+        "for k in lw.unroll(10**12):\n    x[i] += k",
+    ],
+)
+def test_unrolling_too_far(body):
+    assert "unroll" in error_from(body)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "tile = lw.shared(64, np.float32)",
+        "lw.barrier()",
+        "x[i] = lw.thread_index()",
+        "x[i] = lw.block_index()",
+        "x[i] = lw.warp.sum(x[i])",
+        "x[i] = lw.block.max(x[i])",
+    ],
+)
+def test_what_needs_a_blocks_launch(body):
+    assert "blocks" in error_from(body, OVER)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if i < 5:\n    lw.barrier()  # here",
+        "if i < 32:\n    lw.barrier()  # here",
+        "if x[i] > 0:\n    pass\nelse:\n    lw.barrier()  # here",
+        "for k in range(i):\n    lw.barrier()  # here",
+        "while x[i] > 0:\n    lw.barrier()  # here",
+        "for k in range(n):\n    if k == i:\n        continue\n    lw.barrier()  # here",
+        "for k in range(n):\n    lw.barrier()  # here\n    if k == i:\n        break",
+        "count = 1\nif i == 0:\n    count = 2\nfor k in range(count):\n    lw.barrier()  # here",
+        "count = 0\nwhile count < i:\n    count += 1\nif count > 3:\n    lw.barrier()  # here",
+        "if lw.warp.any(i == 0):\n    lw.barrier()  # here",
+        "if lw.atomic.add(counts, 0, 1) == 0:\n    lw.barrier()  # here",
+        "if i < 32:\n    x[i] = lw.block.sum(x[i])  # here",
+        "x[i] = i < 32 and lw.block.any(x[i] > 0)",
+        "if i < 16:\n    x[i] = lw.warp.sum(x[i])  # here",
+        "if i // 16 == 1:\n    x[i] = lw.warp.ballot(True)  # here",
+        "if (i + 1) // 32 == 1:\n    x[i] = lw.warp.scan(x[i])  # here",
+        "if i <= 32:\n    x[i] = lw.warp.max(x[i])  # here",
+        "x[i] = lw.warp.shuffle(x[i], 0) if i % 2 else 0",
+    ],
+)
+def test_a_barrier_or_collective_that_only_some_threads_reach(body):
+    message = error_from(body).lower()
+    assert "thread" in message or "lane" in message
+
+
+def test_a_row_of_a_block_is_not_always_a_warp():
+    body = "if lw.thread_index()[0] == 0:\n    x[0] = lw.warp.sum(1)  # here"
+    assert error_from(body, Launch((1, 1), (4, 16)))
+
+
+def test_an_error_in_a_function_shows_the_functions_line():
+    @lw.func
+    def lowest_bit(value):
+        return value & 1
+
+    @lw.kernel
+    def caller(x):
+        x[0] = lowest_bit(x[0])
+
+    with pytest.raises(lw.CompileError) as caught:
+        caller.over(1)(np.zeros(1))
+    assert "return value & 1" in str(caught.value)
+    assert "test_errors.py" in str(caught.value)
+    x = np.int32([7])
+    caller.over(1)(x)
+    assert x[0] == 1
+
+
+def test_a_barrier_after_some_threads_left_a_function():
+    @lw.func
+    def wait_unless(skip):
+        if skip:
+            return
+        lw.barrier()
+
+    @lw.kernel
+    def caller(x):
+        wait_unless(lw.thread_index() < 5)
+        x[0] = 1
+
+    with pytest.raises(lw.CompileError, match=r"lw\.barrier\(\)"):
+        caller.blocks(1, 64)(np.zeros(1))
+
+
+def test_recursion():
+    @lw.func
+    def factorial(n):
+        return 1 if n < 2 else n * factorial(n - 1)
+
+    @lw.kernel
+    def caller(x):
+        x[0] = factorial(lw.index())
+
+    with pytest.raises(lw.CompileError, match=r"(?i)recurs(ive|ion\b)|itself") as caught:
+        caller.over(1)(np.zeros(1))
+    assert "n * factorial(n - 1)" in str(caught.value)
+
+
+def test_calling_a_plain_python_function_suggests_the_decorator():
+    def plain(value):
+        return value + 1
+
+    @lw.kernel
+    def caller(x):
+        x[0] = plain(x[0])
+
+    with pytest.raises(lw.CompileError, match=r"lw\.func") as caught:
+        caller.over(1)(np.zeros(1))
+    assert "x[0] = plain(x[0])" in str(caught.value)
+
+
+def test_calling_a_function_with_too_few_arguments():
+    @lw.func
+    def add(a, b):
+        return a + b
+
+    @lw.kernel
+    def caller(x):
+        x[0] = add(x[0])
+
+    with pytest.raises(lw.CompileError, match="argument") as caught:
+        caller.over(1)(np.zeros(1))
+    assert "x[0] = add(x[0])" in str(caught.value)

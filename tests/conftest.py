@@ -1,0 +1,56 @@
+"""Every test runs on the device that --device names, with all index checks on."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import lanework as lw
+
+os.environ.setdefault("LANEWORK_CHECK", "1")
+
+ROOT = Path(__file__).parents[1]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="the device that the tests run on")
+    parser.addoption("--nvrtc", action="store_true", help="also compile each kernel for CUDA")
+
+
+def pytest_configure(config):
+    from tests import opaque
+
+    opaque.install()
+    if config.getoption("--nvrtc"):
+        from lanework.compiler.codegen.c import emit_c
+        from lanework.compiler.codegen.cuda import CUDA
+        from lanework.runtime.cuda.nvrtc import compile_cuda
+
+        cpu = lw.device("cpu")
+        compile_for_cpu = cpu.compile
+
+        def compile_for_both(lowered, aliased):
+            compile_cuda(emit_c(lowered, CUDA, aliased=False), capability=90)
+            return compile_for_cpu(lowered, aliased)
+
+        cpu.compile = compile_for_both
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    return lw.device(request.config.getoption("--device")).name
+
+
+@pytest.fixture(autouse=True)
+def _on_the_device(request, device):
+    """Tests that are marked `follows_data` choose their devices themselves."""
+    with lw.use(None if request.node.get_closest_marker("follows_data") else device):
+        yield
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(os.environ.get("LANEWORK_TEST_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip(f"no real data at {folder}; set LANEWORK_TEST_DATA")
+    return folder
