@@ -90,7 +90,7 @@ def test_an_unknown_name_is_named(body, name):
         "for k in range(x[i]):\n    pass",
         "lw.atomic.add(image, (i, 0), 1)",
         "lw.atomic.xor(x, i, 1)",
-        "value = 1\nif i > 3:\n    value = (1, 2)  # here\nx[i] = value",
+        "value = 1\nif i > 3:\n    value = (1, 2)\nx[i] = value  # here",
     ],
 )
 def test_operands_of_the_wrong_type(body):

@@ -54,7 +54,7 @@ def _name(path: Path) -> str:
 
 
 class BinderWriter:
-    """Collects the tests of one binder. `example` is a launch's arguments, as the user gave them."""
+    """Collects the tests of one binder. `example` is a launch's arguments as given."""
 
     def __init__(
         self, signature: Signature, lowered: Lowered, device: Device, example: tuple[Any, ...]
@@ -179,9 +179,9 @@ class BinderWriter:
         addresses = (memory.address.name for memory in self.lowered.arrays)
         parameters = (value.op.attr.name for value in self.lowered.parameters if value.op)
         self.lines.append(f"return {_listed([number, *self.grid, *addresses, *parameters])}")
-        body = "".join(f"        {line}\n" for line in self.lines)
+        body = "".join(f"  {line}\n" for line in self.lines)
         # Unpacking raises where a rank or a length differs.
-        text = f"def bind(grid, block, device, arguments):\n    try:\n{body}    except ValueError: pass"
+        text = f"def bind(grid, block, device, arguments):\n try:\n{body} except ValueError: pass"
         exec(compile(text, f"<binder of {self.lowered.program.name}>", "exec"), self.names)
         binder: Binder = self.names["bind"]
         return binder

@@ -159,7 +159,7 @@ class Buffer:
         axes, offset, kept = zip(self.shape, self.strides, strict=True), 0, []
         for k in keys:
             extent, stride = (1, 1) if k is None else next(axes)
-            picked = range(extent)[slice(None) if k is None else k]
+            picked: Any = range(extent)[slice(None) if k is None else k]
             if isinstance(picked, range):
                 kept.append((len(picked), stride * picked.step))
                 picked = picked.start if picked else 0

@@ -37,7 +37,7 @@ class Dispatcher(Generic[P]):
 
     def __init__(self, function: Callable[P, None], *, checked: bool = True) -> None:
         self._func = Func(function)
-        functools.update_wrapper(self, function)
+        functools.update_wrapper(self, function)  # type: ignore[arg-type]
         self._signature = inspect.signature(function)
         self._arity = len(self._signature.parameters)
         self._checked = checked
@@ -50,7 +50,8 @@ class Dispatcher(Generic[P]):
     ) -> Callable[P, None]:
         """Return a launcher of exactly `size` threads, where `size` is a number or a shape."""
         grid = (size,) if type(size) is int and size > 0 else _extents(size, "a launch's size")
-        return functools.partial(self._launch, grid, None, device and registry.device(device))
+        place = None if device is None else registry.device(device)
+        return functools.partial(self._launch, grid, None, place)
 
     def blocks(
         self,
@@ -64,7 +65,8 @@ class Dispatcher(Generic[P]):
         threads = (block,) if type(block) is int and block > 0 else _extents(block, "a block")
         if 0 in threads:
             raise ValueError(f"a block needs at least one thread, but its shape is {block}")
-        return functools.partial(self._launch, blocks, threads, device and registry.device(device))
+        place = None if device is None else registry.device(device)
+        return functools.partial(self._launch, blocks, threads, place)
 
     def _launch(
         self, grid: Shape, block: Shape | None, device: Device | None, /, *args: Any, **kwargs: Any

@@ -51,7 +51,8 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def across_boundary(*args: Any, **kwargs: Any) -> Any:
-        positional, guests = list(args), []
+        positional = list(args)
+        guests: list[tuple[Any, int | str, Guest]] = []
         for position, name in arrays:
             holder, key = (positional, position) if position < len(args) else (kwargs, name)
             if (array := args[position] if holder is positional else kwargs.get(name)) is not None:
@@ -67,7 +68,7 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
                 for holder, key, guest in guests:
                     holder[key] = _read_only(transfer.moved(guest.buffer, device))
                 try:
-                    return _hand_back(call, function(*positional, **kwargs))  # type: ignore[call-arg]
+                    return _hand_back(call, function(*positional, **kwargs))
                 except ConvergenceError as error:
                     error.solution = _hand_back(call, error.solution)
                     raise

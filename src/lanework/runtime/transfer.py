@@ -89,7 +89,9 @@ def _download(source: Buffer, host: NDArray[Any]) -> None:
         source.device.download(source.address, host)
 
 
-def duplicate(source: Buffer, device: Device | None = None, dtype: DTypeLike = None) -> Buffer:
+def duplicate(
+    source: Buffer, device: Device | None = None, dtype: DTypeLike | None = None
+) -> Buffer:
     """Return a contiguous copy, by default on the same device and of the same type."""
     dtype = source.dtype if dtype is None else dtype
     target = Buffer.empty(device or source.device, source.shape, dtype)

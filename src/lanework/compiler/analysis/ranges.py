@@ -126,9 +126,9 @@ class _Analysis:
             elif op.opcode == "check":
                 ranges.relations[op] = path.relations
             elif op.results and op.result.dtype.kind != "f":
-                interval, whole = self.transfer(op, operands, path), limits(op.result.dtype)
-                exact = interval is not None and within(interval, whole)
-                ranges.defined[op.result] = interval if interval and exact else whole
+                found, whole = self.transfer(op, operands, path), limits(op.result.dtype)
+                exact = found is not None and within(found, whole)
+                ranges.defined[op.result] = found if found and exact else whole
                 (ranges.exact.add if exact else ranges.exact.discard)(op)
 
     def region(self, op: Op, path: _Path) -> _Path:

@@ -38,13 +38,13 @@ class Dialect:
     # {name}, {threads}, {parameters}; and the statements with which the body starts.
     kernel: str
     entry: str
-    # {type}, {name}, {offset}, {size}
+    # By memory space, with {type}, {name}, {offset} and {size}.
     arrays: Mapping[str, str]
     # By hardware axis, where 0 is the fastest. {0} is the axis's letter.
     block_index: str
     thread_index: str
     block_extent: str
-    # {type}, {bits}
+    # By dtype, with {bits}; and a cast of {0} to {type}.
     float_from_bits: Mapping[str, str]
     bitcast: str
     # By opcode or atomic update. Operands are numbered; {whole} says that all lanes are running.
@@ -112,7 +112,7 @@ class _Emitter:
         bits = int.from_bytes(dtype.type(number).tobytes(), "little")
         if dtype.kind == "f":
             return self.dialect.float_from_bits[dtype.name].format(bits=hex(bits))
-        plain = dtype == INT32 and 0 <= number
+        plain = dtype == INT32 and number >= 0
         return (
             str(number)
             if plain
@@ -231,9 +231,8 @@ class _Emitter:
         if op.opcode == "repeat":
             # One variable may be the next value of another.
             for receiver, value in zip(receivers, values, strict=True):
-                self.line(
-                    f"const {self.type(self.stored(receiver))} next_{self.name(receiver)} = {value};"
-                )
+                kind = self.type(self.stored(receiver))
+                self.line(f"const {kind} next_{self.name(receiver)} = {value};")
             values = [f"next_{self.name(receiver)}" for receiver in receivers]
         for receiver, value in zip(receivers, values, strict=True):
             self.line(f"{self.name(receiver)} = {value};")

@@ -27,7 +27,7 @@ LW bool lw_skip(int* state, const unsigned char* flag, int size) {
   }
   return set;
 }
-template <class To, class From> LW To lw_bitcast(From x) { To y; memcpy(&y, &x, sizeof y); return y; }
+template <class To, class X> LW To lw_bitcast(X x) { To y; memcpy(&y, &x, sizeof y); return y; }
 LW int lw_popcount(unsigned x) { return __popc(x); }
 LW int lw_popcount(u64 x) { return __popcll(x); }
 LW int lw_leading_zeros(unsigned x) { return __clz(x); }
@@ -42,7 +42,8 @@ template <bool whole, class F, class T> LW T lw_reduce(T x, T identity) {
   const unsigned lane = threadIdx.x & 31, running = whole ? ALL : __ballot_sync(ALL, 1);
 #pragma unroll
   for (unsigned d = 16; d; d /= 2) {
-    const unsigned group = running & (unsigned)(ALL / ((1ull << 2 * d) - 1)) << ((lane ^ d) & (2 * d - 1));
+    const unsigned spaced = ALL / ((1ull << 2 * d) - 1);
+    const unsigned group = running & spaced << ((lane ^ d) & (2 * d - 1));
     T y = whole ? __shfl_xor_sync(ALL, x, d) : __shfl_sync(ALL, x, __ffs(group) - 1);
     if (!group) y = identity;
     x = lane & d ? F::of(y, x) : F::of(x, y);

@@ -57,7 +57,9 @@ class Context:
         self.signature = signature
         self.program = Program(name, signature.rank, signature.block, signature.wide)
         self.build = Builder(self.program.body)
-        self.inline = lambda func, *args, **kwargs: inline(self, func, args, kwargs)
+        self.inline: Callable[..., Any] = lambda func, *args, **kwargs: inline(
+            self, func, args, kwargs
+        )
         self.arithmetic = Arithmetic(self.build, signature.checked, self.inline)
         self.variables = Variables(knowledge, self.arithmetic)
         self.frames: list[Frame] = []

@@ -26,7 +26,7 @@ from lanework.compiler.frontend.values import (
     wrap,
 )
 from lanework.compiler.frontend.variables import Conflict, Join, merge
-from lanework.compiler.ir import FALSE, TRUE, Check, Value
+from lanework.compiler.ir import FALSE, TRUE, Check, Op, Value
 from lanework.lang.errors import CompileError
 
 OPERATORS: dict[type, str] = {
@@ -107,7 +107,11 @@ def _evaluate(context: Context, node: ast.expr) -> Any:
 def condition(context: Context, node: ast.expr) -> Value:
     """Translate an expression of which only the truth matters."""
     if isinstance(node, ast.BoolOp):
-        tests = [lambda o=o: wrap(condition(context, o)) for o in node.values]
+
+        def test(operand: ast.expr) -> Any:
+            return wrap(condition(context, operand))
+
+        tests: list[Callable[[], Any]] = [functools.partial(test, o) for o in node.values]
         return unwrap(_chain(context, node.op, tests))
     return context.arithmetic.truth(evaluate(context, node))
 
@@ -226,7 +230,8 @@ def _choose(context: Context, test: Value, yes: Callable[[], Any], no: Callable[
         return yes() if test.constant else no()
     join = Join(context.build.emit("if", [test]), {})
     for arm in (yes, no):
-        join.region.bodies.append(body := [])
+        body: list[Op] = []
+        join.region.bodies.append(body)
         with context.build.inside(body):
             join.leave(body, {"": arm()})
     item = join.finish(context.arithmetic)[""]

@@ -231,7 +231,8 @@ def _if(context: Context, test: Value, yes: list[ast.stmt], no: list[ast.stmt]) 
     join = Join(build.emit("if", [test]), frame.names)
     for statements in (yes, no):
         frame.names = dict(join.before)
-        join.region.bodies.append(body := [])
+        body: list[Op] = []
+        join.region.bodies.append(body)
         with build.inside(body):
             if _block(context, statements):
                 join.leave(body, frame.names)
@@ -307,7 +308,7 @@ def _loop(
     going: Callable[[list[Value]], Value],
     begin: Callable[[list[Value]], list[Value]],
 ) -> bool:
-    """Translate a loop with hidden counters. `begin` opens a round, and returns their next values."""
+    """Translate a loop with hidden counters. `begin` opens a round and gives their next values."""
     build, frame = context.build, context.frame
     conflicts = context.variables.knowledge.conflicts
     loop = build.emit("loop", attr="counted" if starts else None)
@@ -326,7 +327,8 @@ def _loop(
         breaks.leave(branch.bodies[0], frame.names)
 
     context.loop_depth += 1
-    loop.bodies.append(body := [])
+    body: list[Op] = []
+    loop.bodies.append(body)
     with build.inside(body):
         if context.signature.checked:
             leave_if(build.value("halted", [], BOOL, "thread"))

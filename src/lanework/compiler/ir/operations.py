@@ -98,7 +98,7 @@ OPERATIONS: dict[str, Operation] = {
     # (offset, guard); `attr` is a Memory. Where the guard is false a load gives 0, and the
     # others do nothing.
     "load": Operation("reading", 2),
-    # (offset, guard, value)
+    # The same, and the value.
     "store": Operation("effect", 3),
     # (offset, guard, value) or (offset, guard, expected, value); `attr` is (Memory, update).
     "atomic": Operation("effect"),

@@ -24,7 +24,7 @@ def prove_checks(program: Program, ranges: Ranges, assume: Callable[[str], bool]
     """Run the pass."""
 
     def condition(op: Op, lesser: int, greater: int, gap: int) -> str | None:
-        """Return when ``lesser + gap <= greater`` for two operands: "" if always, None if unknown."""
+        """Return when ``lesser + gap <= greater``: "" if always, and None if that is unknown."""
         if ranges.used[op][lesser][1] + gap <= ranges.used[op][greater][0]:
             return ""
         low, high, relations = op.operands[lesser], op.operands[greater], ranges.relations[op]

@@ -1,4 +1,4 @@
-"""The threads that share a launch. They are Python's, parked for good in the code of ``pool.ll``."""
+"""The threads that share a launch. They are Python's, parked for good inside ``pool.ll``."""
 
 from __future__ import annotations
 

@@ -71,7 +71,9 @@ class CpuReplay:
         done, nanoseconds = 0, int(PAUSE_SECONDS * 1e9)
         while True:
             replay = pool.ready().replay
-            done += replay(self._jobs, len(self._jobs), times - done, address, size, nanoseconds)
+            done += int(
+                replay(self._jobs, len(self._jobs), times - done, address, size, nanoseconds)
+            )
             if done == times or (size and any(ctypes.string_at(address, size))):
                 return done
             pause(done)

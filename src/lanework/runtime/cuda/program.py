@@ -58,7 +58,7 @@ _THREAD = _PerThread()
 @functools.lru_cache(maxsize=1024)
 def _parts(grid: tuple[int, ...], threads: int) -> list[Part]:
     """Cut a grid into launches that CUDA allows. With no `threads`, choose the block as well."""
-    extents = [*grid[:-3:-1], 1][:2] + [math.prod(grid[:-2])]
+    extents = [grid[-1], math.prod(grid[-2:-1]), math.prod(grid[:-2])]
     block = [threads, 1, 1]
     if not threads:
         room = _OVER_THREADS
