@@ -75,7 +75,8 @@ def argument_type(item: Any, name: str, constant: bool = False) -> ArgumentType:
         fields = getattr(item, "_fields", range(len(item)))
         constants = constant_names(type(item))
         parts = zip(fields, item, strict=True)
-        types = (argument_type(part, f"{name}.{f}", f in constants) for f, part in parts)
+        label = "{}.{}" if hasattr(item, "_fields") else "{}[{}]"
+        types = (argument_type(part, label.format(name, f), f in constants) for f, part in parts)
         return TupleType(type(item), tuple(types))
     if isinstance(item, np.generic):
         return ScalarType(SCALAR_TYPES[SCALAR_TYPES.index(item.dtype)])

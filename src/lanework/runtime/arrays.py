@@ -104,7 +104,7 @@ def copy(source: Array, target: Array) -> None:
     with in_order_with(guests):
         transfer.copy(guests[0].buffer, guests[1].buffer)
         if (step := CURRENT.get().step) is not None:
-            step.involve(guests, guests[1:])
+            step.involve([], guests[1:])
         else:
             guests[1].wrote()
 

@@ -11,6 +11,7 @@ from lanework.runtime import registry, transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
 from lanework.runtime.libraries import NUMPY, Library, library_of
+from lanework.runtime.settings import CURRENT
 
 
 class Guest(NamedTuple):
@@ -24,7 +25,19 @@ class Guest(NamedTuple):
     def of(cls, array: Any) -> Guest:
         """Borrow an array, or anything that NumPy can make one of."""
         library = library_of(array) or NUMPY
-        return cls(array, library, library.borrow(array))
+        guest = cls(array, library, library.borrow(array))
+        if (step := CURRENT.get().step) is not None:
+            guest.require_in_place()
+            step.involve([guest], [])
+        return guest
+
+    def require_in_place(self) -> None:
+        """Refuse to give a step a copy, which would not follow the array from run to run."""
+        if self.library.copied(self.array, self.buffer):
+            raise ValueError(
+                "a step cannot use an array that is unaligned, byte-swapped, or lazily negated or "
+                "conjugated; make a plain copy before lw.record"
+            )
 
     def wrote(self) -> None:
         """Tell the array's library that the buffer has changed."""
@@ -33,7 +46,11 @@ class Guest(NamedTuple):
     def alike(self, result: Any) -> Any:
         """Return a result with each buffer in it as an array of this one's kind and device."""
         if isinstance(result, Buffer):
-            return self.library.hand_over(transfer.moved(result, self.buffer.device))
+            buffer = transfer.moved(result, self.buffer.device)
+            # PyTorch and JAX adopt neither read-only memory nor every pattern of strides.
+            if not self.library.plain and not (buffer.writable and buffer.contiguous):
+                buffer = transfer.duplicate(buffer)
+            return self.library.hand_over(buffer)
         if isinstance(result, tuple):
             return tuple.__new__(type(result), map(self.alike, result))
         if dataclasses.is_dataclass(result) and not isinstance(result, type):

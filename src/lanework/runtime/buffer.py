@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from types import EllipsisType, NoneType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,6 +14,8 @@ from numpy.typing import DTypeLike
 from lanework.runtime.device import Device
 
 Shape = tuple[int, ...]
+
+_INDEX_TYPES = (slice, int, np.integer, EllipsisType, NoneType)
 
 
 def as_shape(shape: int | Sequence[int], what: str = "a shape") -> Shape:
@@ -123,7 +126,7 @@ class Buffer:
 
     def reshape(self, *shape: int) -> Buffer:
         """Return a contiguous buffer's elements in another shape."""
-        if math.prod(shape) != self.size or not self.contiguous:
+        if math.prod(shape) != self.size or min(shape, default=0) < 0 or not self.contiguous:
             raise ValueError(f"{self} cannot be viewed in the shape {shape}")
         return self.restrided(shape, dense_strides(shape))
 
@@ -151,15 +154,21 @@ class Buffer:
 
     def __getitem__(self, key: Any) -> Buffer:
         keys = list(key) if isinstance(key, tuple) else [key]
+        for k in keys:
+            if isinstance(k, bool) or not isinstance(k, _INDEX_TYPES):
+                raise IndexError(f"a Buffer is indexed by integers and slices, not by {k!r}")
         spare = self.ndim - sum(k is not None and k is not ... for k in keys)
-        if spare < 0:
+        if spare < 0 or keys.count(...) > 1:
             raise IndexError(f"too many indices for {self}")
         place = next((n for n, k in enumerate(keys) if k is ...), len(keys))
         keys[place : place + 1] = [slice(None)] * spare
         axes, offset, kept = zip(self.shape, self.strides, strict=True), 0, []
         for k in keys:
             extent, stride = (1, 1) if k is None else next(axes)
-            picked: Any = range(extent)[slice(None) if k is None else k]
+            try:
+                picked: Any = range(extent)[slice(None) if k is None else k]
+            except IndexError:
+                raise IndexError(f"index {k} is out of bounds for {self}") from None
             if isinstance(picked, range):
                 kept.append((len(picked), stride * picked.step))
                 picked = picked.start if picked else 0

@@ -24,7 +24,11 @@ class Kernel(Dispatcher[P]):
     def _run_unfamiliar(
         self, grid: Shape, block: Shape | None, device: Device | None, args: tuple[Any, ...]
     ) -> None:
-        guests = {path: Guest.of(item) for path, item in leaves(args) if library_of(item)}
+        arrays = {path: item for path, item in leaves(args) if library_of(item)}
+        # Borrowing may copy, and an array that is passed twice must still be one array.
+        distinct = {id(array): array for array in arrays.values()}
+        borrowed = {key: Guest.of(array) for key, array in distinct.items()}
+        guests = {path: borrowed[id(array)] for path, array in arrays.items()}
         device = device or device_of_data(guest.buffer.device for guest in guests.values())
         if all(_is_at_hand(guest, device) for guest in guests.values()):
             issue(*self._find(grid, block, device, args), args)
@@ -36,7 +40,7 @@ class Kernel(Dispatcher[P]):
             variant, fields = self._find(grid, block, device, args)
             if (step := CURRENT.get().step) is not None:
                 issue(variant, fields, args)
-                step.involve(guests.values(), [guests[path] for path in variant.written])
+                step.involve([], [guests[path] for path in variant.written])
                 return
             try:
                 issue(variant, fields, args)

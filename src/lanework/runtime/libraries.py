@@ -42,6 +42,10 @@ class Library:
         """Return a buffer, on a device that the library knows, as one of its arrays."""
         return buffer
 
+    def copied(self, array: Any, buffer: Buffer) -> bool:
+        """Say whether what `borrow` returned is a copy."""
+        return False
+
     def wrote(self, array: Any, buffer: Buffer) -> None:
         """Tell the library that what `borrow` returned has been written."""
 
@@ -73,9 +77,12 @@ class _NumPy(Library):
     def hand_over(self, buffer: Buffer) -> Any:
         return buffer.device.native(buffer)
 
+    def copied(self, array: Any, buffer: Buffer) -> bool:
+        return isinstance(array, np.ndarray) and host_address(array) != buffer.address
+
     def wrote(self, array: Any, buffer: Buffer) -> None:
-        if host_address(view := np.asarray(array)) != buffer.address:
-            view[...] = buffer.handle
+        if self.copied(array, buffer):
+            np.asarray(array)[...] = buffer.handle
 
 
 class _CuPy(Library):
@@ -105,6 +112,8 @@ class _PyTorch(Library):
         tensor = array.resolve_conj().resolve_neg()
         device = registry.device(str(tensor.device))
         dtype = _torch_dtype(tensor.dtype)
+        if tensor.data_ptr() % dtype.alignment:
+            tensor = tensor.clone()
         shape = tuple(tensor.shape)
         return Buffer(device, tensor, tensor.data_ptr(), shape, tensor.stride(), dtype)
 
@@ -112,8 +121,11 @@ class _PyTorch(Library):
         torch, native = sys.modules["torch"], buffer.device.native(buffer)
         return torch.from_dlpack(native) if buffer.device.accelerator else torch.from_numpy(native)
 
+    def copied(self, array: Any, buffer: Buffer) -> bool:
+        return buffer.handle is not array
+
     def wrote(self, array: Any, buffer: Buffer) -> None:
-        if buffer.handle is not array:
+        if self.copied(array, buffer):
             array.copy_(buffer.handle)
         elif not array.is_inference():
             sys.modules["torch"].autograd.graph.increment_version(array)

@@ -77,11 +77,10 @@ def use(
 
     Examples
     --------
-    >>> import numpy as np
     >>> import lanework as lw
-    >>> with lw.use("cpu", deferred=True):
-    ...     print(lw.primitives.sum(np.ones(5)))
-    5.0
+    >>> with lw.use("cpu"):
+    ...     lw.zeros(2)
+    array([0., 0.])
     """
     outer = CURRENT.get()
     inner = Settings(

@@ -52,7 +52,7 @@ class Step:
         self._arguments.append(args)
 
     def involve(self, guests: Iterable[Guest], written: Iterable[Guest]) -> None:
-        """Note arrays whose libraries must be told of each run."""
+        """Note arrays whose libraries each run must wait for, and those that it must tell."""
         self._guests += guests
         self._written += written
 
@@ -104,6 +104,7 @@ class Step:
         if not library_of(until):
             raise TypeError(f"until must be an array that a kernel sets, not {until!r}")
         guest = Guest.of(until)
+        guest.require_in_place()
         buffer = guest.buffer
         if buffer.size != 1 or buffer.dtype.kind not in "biu":
             raise ValueError(
