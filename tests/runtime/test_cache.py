@@ -1,0 +1,212 @@
+"""Compiled code is reused, and is never stale."""
+
+import types
+
+import numpy as np
+import pytest
+
+import lanework as lw
+from lanework.runtime import cache
+from tests.runtime.support import finish, increment, run_script, start, write_script
+
+FACTOR = 2
+
+SCRIPT = """
+import helpers
+
+@lw.kernel
+def apply(x):
+    i = lw.index()
+    x[i] = helpers.change(i) + OFFSET
+
+OFFSET = int(os.environ.get("OFFSET", 0))
+x = np.zeros(50_000, np.int64)
+apply.over(x.size)(x)
+print(x[-1])
+"""
+
+
+def write_helpers(folder, expression):
+    source = f"import lanework as lw\n@lw.func\ndef change(i):\n    return {expression}\n"
+    (folder / "helpers.py").write_text(source)
+
+
+@pytest.fixture
+def script(tmp_path):
+    write_helpers(tmp_path, "i + 1")
+    return write_script(tmp_path, SCRIPT)
+
+
+@pytest.fixture
+def compilations(device, monkeypatch):
+    names, compile_ = [], lw.device(device).compile
+
+    def counting(lowered, aliased):
+        names.append(lowered.program.name)
+        return compile_(lowered, aliased)
+
+    monkeypatch.setattr(lw.device(device), "compile", counting)
+    return names
+
+
+def result_of(kernel):
+    out = np.zeros(1)
+    kernel.over(1)(out)
+    return out[0]
+
+
+def test_a_kernel_is_not_specialised_on_sizes_or_scalars(compilations):
+    @lw.kernel
+    def scale(a, x):
+        x[lw.index()] *= a
+
+    for size in [1, 2, 33, 1000, 100_000]:
+        x = np.ones(size)
+        scale.over(size)(float(size), x)
+        assert (x == size).all()
+    assert compilations.count("scale") == 1
+
+
+def test_many_variants_are_all_kept(compilations):
+    kernel = lw.kernel(increment.__wrapped__)
+    for dtype in "bBhHiIlLfd" * 2:
+        kernel.over(1)(np.zeros(1, dtype))
+    assert compilations.count("increment") == 10
+
+
+def test_a_global_changes(monkeypatch):
+    @lw.kernel
+    def read(out):
+        out[0] = FACTOR
+
+    for value in [2, 3, 2, 0.5, 0.0, -0.0]:
+        monkeypatch.setitem(globals(), "FACTOR", value)
+        assert repr(float(result_of(read))) == repr(float(value))
+    monkeypatch.delitem(globals(), "FACTOR")
+    with pytest.raises(lw.CompileError, match="FACTOR"):
+        result_of(read)
+
+
+def test_a_global_comes_to_hide_a_builtin(monkeypatch):
+    @lw.kernel
+    def choose(out):
+        out[0] = min(1, 2)
+
+    assert result_of(choose) == 1
+    monkeypatch.setitem(globals(), "min", max)
+    assert result_of(choose) == 2
+
+
+def test_a_closure_or_an_attribute_changes():
+    weights, options = (1, 2), types.SimpleNamespace(gain=10)
+
+    @lw.func
+    def total():
+        return sum(weights) * options.gain
+
+    @lw.kernel
+    def read(out):
+        out[0] = total()
+
+    assert result_of(read) == 30
+    weights = (1, 2, 3)
+    assert result_of(read) == 60
+    options.gain = 100
+    assert result_of(read) == 600
+
+
+@pytest.mark.parametrize("table", [[1.0], {0: 1.0}, np.ones(2)])
+def test_what_could_change_unseen_is_not_captured(table):
+    @lw.kernel
+    def read(out):
+        out[0] = table[0]
+
+    with pytest.raises(lw.CompileError, match="table"):
+        result_of(read)
+
+
+def test_a_function_in_another_file_is_reloaded(script, device):
+    source = """
+    import importlib, pathlib, sys
+    sys.dont_write_bytecode = True
+    import helpers
+
+    @lw.kernel
+    def apply(x):
+        x[0] = helpers.change(x[0])
+
+    x, path = np.array([5]), pathlib.Path(helpers.__file__)
+    path.write_text(path.read_text().replace("i + 1", "i * 100"))
+    apply.over(1)(x)
+    print(x[0])
+    importlib.reload(helpers)
+    apply.over(1)(x)
+    print(x[0])
+    """
+    assert run_script(write_script(script.parent, source), device).split() == ["6", "600"]
+
+
+def test_the_disk_cache_is_reused_and_follows_changes(script, device):
+    def entries():
+        return {path: path.stat().st_ino for path in (script.parent / "cache").iterdir()}
+
+    assert run_script(script, device) == "50000"
+    first = entries()
+    assert first
+    assert run_script(script, device) == "50000"
+    assert entries() == first
+    assert run_script(script, device, OFFSET="7") == "50007"
+    write_helpers(script.parent, "i + 1001")
+    assert run_script(script, device) == "51000"
+
+
+def test_eight_processes_compile_at_once_and_then_the_files_are_cut(script, device):
+    processes = [start(script, device) for _ in range(8)]
+    assert [finish(process) for process in processes] == ["50000"] * 8
+    sizes = {path: path.stat().st_size for path in (script.parent / "cache").iterdir()}
+    assert sizes
+    assert not any(path.suffix for path in sizes), "a draft was left behind"
+    for path, size in sizes.items():
+        path.write_bytes(path.read_bytes()[: size // 2])
+    assert run_script(script, device) == "50000"
+    assert all(path.stat().st_size > size // 2 for path, size in sizes.items())
+
+
+def test_a_cache_folder_that_cannot_be_made(script, device):
+    assert run_script(script, device, LANEWORK_CACHE=str(script / "cache")) == "50000"
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("LANEWORK_CACHE", str(tmp_path))
+    return tmp_path
+
+
+def test_an_entry_belongs_to_one_source_and_one_toolchain(folder):
+    assert cache.cached("a", "1", lambda: b"first") == b"first"
+    assert cache.cached("a", "1", lambda: b"second") == b"first"
+    assert cache.cached("a", "2", lambda: b"third") == b"third"
+    assert cache.cached("b", "1", lambda: b"fourth") == b"fourth"
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b"", lambda b: b[:10], lambda b: b[:-1], lambda b: b[:-1] + b"?"]
+)
+def test_a_damaged_entry_is_built_again(folder, damage):
+    cache.cached("a", "1", lambda: b"first")
+    (entry,) = folder.iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert cache.cached("a", "1", lambda: b"second") == b"second"
+    assert cache.cached("a", "1", lambda: b"third") == b"second"
+
+
+def test_a_read_only_folder(folder, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    cache.cached("a", "1", lambda: b"first")
+    # Permission bits would not stop a test that runs as root.
+    monkeypatch.setattr(type(folder), "write_bytes", refuse)
+    assert cache.cached("a", "1", lambda: b"second") == b"first"
+    assert cache.cached("b", "1", lambda: b"third") == b"third"
+    assert len(list(folder.iterdir())) == 1
