@@ -44,7 +44,9 @@ class OpaqueDevice(Device):
     name = "opaque"
     description = "a device for tests"
     exploits_disjoint_arrays = True
-    tuning = Tuning(256, blocks_to_fill=16, refolded_partials=16, cache_bytes=1 << 16)
+    tuning = Tuning(
+        256, blocks_to_fill=16, refolded_partials=16, cache_bytes=1 << 16, loads_in_flight=2
+    )
 
     def __init__(self):
         self.cpu = lw.device("cpu")

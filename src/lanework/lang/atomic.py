@@ -5,7 +5,6 @@ with one for each axis. Each returns the element's old value.
 """
 
 # mypy: disable-error-code="empty-body"
-# ruff: noqa: A001
 
 from typing import Any
 

@@ -3,8 +3,6 @@
 Every thread that is still running must reach the call. One that has returned gives the identity.
 """
 
-# ruff: noqa: A001
-
 import builtins
 
 import numpy as np
@@ -39,7 +37,7 @@ def pairwise(values: tuple[Scalar, ...], combine: str = "sum") -> Scalar:
 
 
 @func
-def _from_each_warp(value: Scalar, combine: str) -> tuple[Scalar, ...]:
+def from_each_warp(value: Scalar, combine: str) -> tuple[Scalar, ...]:
     """Hand every thread the value of each warp."""
     warps = -(-block_threads() // WARP)
     if warps == 1:
@@ -61,25 +59,25 @@ def _from_each_warp(value: Scalar, combine: str) -> tuple[Scalar, ...]:
 @func
 def sum(value: Scalar) -> Scalar:
     """Add up the block's values: within each warp, then the warps pairwise."""
-    return pairwise(_from_each_warp(warp.sum(value), "sum"), "sum")
+    return pairwise(from_each_warp(warp.sum(value), "sum"), "sum")
 
 
 @func
 def min(value: Scalar) -> Scalar:
     """Return the least of the block's values."""
-    return pairwise(_from_each_warp(warp.min(value), "min"), "min")
+    return pairwise(from_each_warp(warp.min(value), "min"), "min")
 
 
 @func
 def max(value: Scalar) -> Scalar:
     """Return the greatest of the block's values."""
-    return pairwise(_from_each_warp(warp.max(value), "max"), "max")
+    return pairwise(from_each_warp(warp.max(value), "max"), "max")
 
 
 @func
 def any(condition: Scalar) -> Scalar:
     """Say whether the condition holds in some thread."""
-    return pairwise(_from_each_warp(np.uint8(warp.any(condition)), "max"), "max") != 0
+    return pairwise(from_each_warp(np.uint8(warp.any(condition)), "max"), "max") != 0
 
 
 @func
@@ -93,7 +91,7 @@ def scan(value: Scalar) -> Scalar:
     """Return the sum of the values of the threads up to this one, itself included."""
     prefix = warp.scan(value)
     last = WARP - 1 - leading_zeros(warp.ballot(True))
-    totals = _from_each_warp(warp.shuffle(prefix, last), "sum")
+    totals = from_each_warp(warp.shuffle(prefix, last), "sum")
     before = identity("sum", prefix)
     for w in unroll(len(totals) - 1):
         if w < thread_number() // WARP:

@@ -5,7 +5,6 @@ whose size is no multiple of 32 lacks, gives the operation's identity.
 """
 
 # mypy: disable-error-code="empty-body"
-# ruff: noqa: A001
 
 from lanework.lang.function import func, intrinsic
 from lanework.lang.types import Scalar

@@ -46,6 +46,8 @@ class Tuning:
     refolded_partials
         Up to this many partial sums are cheaper to add again in each block that needs their total
         than in a launch of their own.
+    loads_in_flight
+        How many loads a thread should start before it waits for the first.
     cache_bytes
         Data up to this size is still on the chip when the next launch reads it.
     """
@@ -54,6 +56,7 @@ class Tuning:
     blocks_to_fill: int
     refolded_partials: int
     cache_bytes: int
+    loads_in_flight: int = 1
 
 
 class Executable(Protocol):

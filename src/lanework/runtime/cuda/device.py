@@ -52,6 +52,7 @@ class CudaDevice(Device):
             blocks_to_fill=units * facts["maxThreadsPerMultiProcessor"] // _STREAMING_THREADS,
             refolded_partials=1024,
             cache_bytes=facts["l2CacheSize"] // 2,
+            loads_in_flight=8,
         )
         self.only_gpu = cupy.cuda.runtime.getDeviceCount() == 1
         self.current_stream = functools.partial(cupy.cuda.get_current_stream, number)
