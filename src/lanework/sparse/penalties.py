@@ -1,0 +1,94 @@
+"""Rows whose diagonal dwarfs the rest, as where a constraint was imposed by writing 1e30 there.
+
+Rounding in such a row's residual would swamp every norm, and hide the free unknowns. So these rows
+get the weight 0 and stay out of the iteration; each is solved for by itself.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lanework.lang.function import func
+from lanework.lang.intrinsics import index
+from lanework.lang.types import Array, Scalar
+from lanework.runtime import transfer
+from lanework.runtime.buffer import Buffer
+from lanework.runtime.kernel import kernel
+from lanework.sparse.operators import MatrixOperator, reciprocal
+from lanework.sparse.products import row_sums
+
+# The most that a row's other entries add up to, once the matrix is scaled to a unit diagonal: a
+# penalty about 1e10 times the stiffness. Unlike plain dominance, no change of units alters this.
+_COUPLING = 1e-5
+_FLOAT64 = np.dtype(np.float64)
+_PENALTIES, _ZEROS, _POSITIVE, _NEGATIVE, _VARIES = range(5)
+
+
+@func
+def _coupling(value: Scalar, column: int, row: int, roots: Array) -> Scalar:
+    return abs(value) * roots[column] if column != row else np.float64(0)
+
+
+@func
+def _off_diagonal(value: Scalar, column: int, row: int, x: Array) -> Scalar:
+    return value * x[column] if column != row else np.float64(0)
+
+
+@kernel(checked=False)
+def _inverse_roots(diagonal: Array, roots: Array) -> None:
+    roots[index()] = math.sqrt(abs(reciprocal(diagonal[index()])))
+
+
+@kernel(checked=False)
+def _weigh(diagonal: Array, roots: Array, weights: Array, seen: Array) -> None:
+    """Turn each row's coupling into its weight, and note what the diagonal holds."""
+    i = index()
+    value = diagonal[i]
+    penalty = value != 0 and weights[i] * roots[i] <= _COUPLING
+    weights[i] = 0 if penalty else reciprocal(value)
+    for note, holds in enumerate((penalty, value == 0, value > 0, value < 0, value != diagonal[0])):
+        if holds and not seen[note]:
+            seen[note] = True
+
+
+@kernel(checked=False)
+def _settle(diagonal: Array, weights: Array, b: Array, others: Array, x: Array) -> None:
+    i = index()
+    if weights[i] == 0:
+        x[i] = (b[i] - others[i]) / diagonal[i]
+
+
+class Penalties:
+    """The weights of a matrix's rows: 0 for a penalty row, and otherwise the inverse diagonal."""
+
+    def __init__(self, A: MatrixOperator) -> None:
+        size, diagonal = A.shape[0], A.diagonal(_FLOAT64)
+        roots, weights = (Buffer.empty(diagonal.device, size, _FLOAT64) for _ in range(2))
+        seen = transfer.zeros(diagonal.device, 5, bool)
+        _inverse_roots.over(size)(diagonal, roots)
+        row_sums(A.storage, _coupling, roots, weights)
+        _weigh.over(size)(diagonal, roots, weights, seen)
+        notes = transfer.read(seen)
+        self._A = A
+        self._diagonal = diagonal if notes[_PENALTIES] else None
+        self.weights: Any = weights
+        if size and not notes[_PENALTIES] and not notes[_VARIES]:
+            self.weights = float(transfer.read(weights[0]))
+        self.flaw = None
+        if notes[_ZEROS]:
+            self.flaw = "the matrix has a zero on its diagonal, so it is indefinite or singular"
+        elif notes[_POSITIVE] and notes[_NEGATIVE]:
+            self.flaw = "the matrix's diagonal has both signs, so it is indefinite"
+
+    def __bool__(self) -> bool:
+        return self._diagonal is not None
+
+    def settle(self, b: Buffer, x: Buffer) -> None:
+        """Solve each penalty row for its own unknown, with the others as they are."""
+        if self._diagonal is not None:
+            others = Buffer.empty(x.device, len(x), _FLOAT64)
+            row_sums(self._A.storage, _off_diagonal, x, others)
+            _settle.over(len(x))(self._diagonal, self.weights, b, others, x)
