@@ -16,7 +16,7 @@ from lanework.runtime import transfer
 from lanework.runtime.boundary import Guest, device_of_data, in_order_with
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
-from lanework.runtime.libraries import library_of
+from lanework.runtime.libraries import CUPY, library_of
 from lanework.runtime.settings import CURRENT, Settings, applied, requested_device
 
 P = ParamSpec("P")
@@ -85,10 +85,11 @@ def _places(*arguments: Any) -> list[Device]:
     for item in arguments:
         if item is None or library_of(item):
             continue
-        if isinstance(place := getattr(item, "device", None), Device):
+        if hasattr(type(item), "tocsr"):
+            if library_of(data := getattr(item, "data", None)) is CUPY:
+                places.append(CUPY.borrow(data).device)
+        elif isinstance(place := getattr(item, "device", None), Device):
             places.append(place)
-        elif hasattr(type(item), "tocsr") and library_of(data := getattr(item, "data", None)):
-            places += [] if isinstance(data, np.ndarray) else [Guest.of(data).buffer.device]
     return places
 
 

@@ -64,8 +64,9 @@ def cg(
     x : array
         Of the kind of `b`.
     info : int
-        0 only if the residual of `x`, worked out afresh in float64, meets the goal. Otherwise the
-        number of iterations, and at least 1. A ``RuntimeWarning`` names a flaw of `A`.
+        0 only if the residual of `x`, worked out afresh in float64, meets the goal; a
+        ``LinearOperator`` gives its product in its own precision. Otherwise the number of
+        iterations, and at least 1. A ``RuntimeWarning`` names a flaw of `A`.
 
     Raises
     ------
@@ -93,7 +94,7 @@ def cg(
     x = transfer.zeros(b.device, size, dtype)
     recurrence = Recurrence(operator, b, x, preconditioner)
     driver = Driver(recurrence, 10 * size if maxiter is None else maxiter)
-    driver.callback = callback and functools.partial(call_back, callback, x)
+    driver.callback = None if callback is None else functools.partial(call_back, callback, x)
     (norm,) = driver.measure_right_hand_side()
     if norm == 0:
         return x, 0
@@ -106,6 +107,8 @@ def cg(
     if failure and driver.flaw:
         if isinstance(preconditioner, Operator):
             require_finite(preconditioner, "M")
+            if not driver.find_flaw():
+                failure += "; or else the preconditioner is not symmetric and definite"
         warnings.warn(f"cg failed: {failure}", RuntimeWarning, stacklevel=3)
     return x, max(driver.iterations, 1) if failure else 0
 

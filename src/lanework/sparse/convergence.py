@@ -55,33 +55,34 @@ class Driver:
     def measure_right_hand_side(self) -> list[float]:
         """Take the residual of ``x = 0``."""
         if not math.isfinite(self.measure(at_zero=True)[-1]):
-            raise ValueError("b holds NaN or infinity")
+            raise ValueError("b holds NaN or infinity, or is too large")
         return self.norms
 
     def converge(self, bounds: list[float]) -> str | None:
         """Go on from the last measurement until each norm is within its bound, or say why not."""
         least, fruitless, stop, margin = math.inf, 0, Stop.NOT_YET, 1.0
-        floor = float(np.finfo(self.recurrence.x.dtype).eps) ** 2
+        dtype = self.recurrence.x.dtype
+        floor = float(np.finfo(dtype).eps) ** 2
         while True:
             pairs = list(zip(self.norms, bounds, strict=True))
             if all(norm <= bound for norm, bound in pairs):
                 return None
             excess = max(norm / (bound or 1) for norm, bound in pairs if not norm <= bound)
             if not math.isfinite(sum(self.norms)):
-                require_finite(self.recurrence.A, "A")
-                return self._explain("the iteration overflowed", _SINGULAR)
+                return self._explain(
+                    "the iteration overflowed",
+                    f"the solution is too large for {dtype}, or the matrix is singular",
+                )
             if stop == Stop.RUNAWAY:
                 return self._explain("the residual grows without bound", _SINGULAR)
             if self.iterations >= self.maxiter:
                 return self._explain(f"the limit of {self.maxiter:,} iterations was reached")
             fruitless = 0 if excess < _NO_GAIN * least else fruitless + 1
             if fruitless == _FRUITLESS_RESTARTS and stop == Stop.BREAKDOWN:
-                require_finite(self.recurrence.A, "A")
                 return self._explain(
                     "the iteration broke down", "the matrix is singular or indefinite"
                 )
             if fruitless == _FRUITLESS_RESTARTS:
-                dtype = self.recurrence.x.dtype
                 return self._explain(f"rounding in {dtype} keeps the residual above the tolerance")
             least = min(least, excess)
             self.recurrence.restart([max(margin * bound, floor * norm) for norm, bound in pairs])
@@ -107,6 +108,7 @@ class Driver:
         return "the matrix is indefinite or singular" if self.recurrence.indefinite else None
 
     def _explain(self, symptom: str, suspicion: str | None = None) -> str:
+        require_finite(self.recurrence.A, "A")
         self.flaw = self.find_flaw() or suspicion
         return f"{symptom}, because {self.flaw}" if self.flaw else symptom
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -35,9 +36,14 @@ def _total(*factors: Buffer) -> float:
     return float(transfer.read(sum_of_products(factors, _FLOAT64).totals())[0])
 
 
+def _precision(A: Operator) -> np.dtype[Any]:
+    """Return the type of vector to probe with. A float32 operator may refuse a wider one."""
+    return A.dtype if A.dtype == np.float32 else _FLOAT64
+
+
 def require_finite(A: Operator, name: str) -> None:
     """Refuse a matrix with NaN or infinity in it, which is what turns zeros into NaN."""
-    zeros = transfer.zeros(working_device(), A.shape[0], np.float64)
+    zeros = transfer.zeros(working_device(), A.shape[0], _precision(A))
     product = Buffer.empty(zeros.device, len(zeros), np.float64)
     if math.isnan(transfer.read(A.apply(zeros, product).totals())[0]):
         raise ValueError(f"{name} holds NaN or infinity")
@@ -47,11 +53,12 @@ def is_symmetric(A: Operator) -> bool:
     """Say whether ``u . A v`` and ``v . A u`` agree to rounding for two vectors of noise."""
     size = A.shape[0]
     diagonal = A.diagonal(_FLOAT64) if isinstance(A, MatrixOperator) else None
-    u, v, product = (Buffer.empty(working_device(), size, np.float64) for _ in range(3))
+    u, v = (Buffer.empty(working_device(), size, _precision(A)) for _ in range(2))
+    product = Buffer.empty(u.device, size, np.float64)
     _draw.over(size)(1, diagonal, u)
     _draw.over(size)(2, diagonal, v)
     A.apply(v, product)
     forward, spread = _total(u, product), math.sqrt(_total(u, product, u, product))
     A.apply(u, product)
-    unit = float(np.finfo(np.float32 if A.dtype == np.float32 else np.float64).eps)
+    unit = float(np.finfo(u.dtype).eps)
     return not abs(forward - _total(v, product)) > _ROUNDING * unit * spread

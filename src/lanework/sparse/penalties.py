@@ -23,6 +23,9 @@ from lanework.sparse.products import row_sums
 # The most that a row's other entries add up to, once the matrix is scaled to a unit diagonal: a
 # penalty about 1e10 times the stiffness. Unlike plain dominance, no change of units alters this.
 _COUPLING = 1e-5
+# Each sweep over the penalty rows gains that factor, so these many span the range of a float64.
+_MOST_SWEEPS = 128
+_SETTLED = 2.0**-50
 _FLOAT64 = np.dtype(np.float64)
 _PENALTIES, _ZEROS, _POSITIVE, _NEGATIVE, _VARIES = range(5)
 
@@ -55,10 +58,15 @@ def _weigh(diagonal: Array, roots: Array, weights: Array, seen: Array) -> None:
 
 
 @kernel(checked=False)
-def _settle(diagonal: Array, weights: Array, b: Array, others: Array, x: Array) -> None:
+def _settle(
+    diagonal: Array, weights: Array, b: Array, others: Array, x: Array, moved: Array
+) -> None:
     i = index()
     if weights[i] == 0:
-        x[i] = (b[i] - others[i]) / diagonal[i]
+        value = (b[i] - others[i]) / diagonal[i]
+        if abs(value - x[i]) > _SETTLED * abs(value):
+            moved[0] = True
+        x[i] = value
 
 
 class Penalties:
@@ -87,8 +95,17 @@ class Penalties:
         return self._diagonal is not None
 
     def settle(self, b: Buffer, x: Buffer) -> None:
-        """Solve each penalty row for its own unknown, with the others as they are."""
-        if self._diagonal is not None:
-            others = Buffer.empty(x.device, len(x), _FLOAT64)
+        """Solve the penalty rows for their unknowns, with the others as they are.
+
+        One sweep is not enough: a free unknown with only constrained neighbours counts as a penalty
+        row too, and no norm would show that it lags behind them.
+        """
+        if self._diagonal is None:
+            return
+        others = Buffer.empty(x.device, len(x), _FLOAT64)
+        for _ in range(_MOST_SWEEPS):
+            moved = transfer.zeros(x.device, 1, bool)
             row_sums(self._A.storage, _off_diagonal, x, others)
-            _settle.over(len(x))(self._diagonal, self.weights, b, others, x)
+            _settle.over(len(x))(self._diagonal, self.weights, b, others, x, moved)
+            if not transfer.read(moved)[0]:
+                break

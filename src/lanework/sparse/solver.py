@@ -172,20 +172,37 @@ class _Solver(Driver):
         self._first, self._least = start[0] or 1.0, start[0]
         self.history.append(np.array([start[0] / self._first]))
         failure = self.converge([*(rtol * norm for norm in start[:3]), rtol * whole])
-        if not self.norms[0] <= self._least and failure:
-            self._go_back()
-        elif self.iterations:
+        if self.iterations and math.isfinite(self.norms[0]):
             self.history[-1][-1] = self.norms[0] / self._first
+        if failure:
+            self._find_best()
         self.residual = self.norms[-1] / (whole or 1.0)
         return failure
 
-    def _go_back(self) -> None:
-        x = self.recurrence.x
-        if self._best is None:
-            transfer.fill(x, 0)
+    def _find_best(self) -> None:
+        if not self.norms[0] <= self._least:
+            self._go_back(self._best)
+        # An unfit matrix can take `x` from its best to nonsense between two checkpoints.
+        history = np.concatenate(self.history)
+        if self.flaw and (history < self.norms[0] / self._first / 2).any():
+            self._go_back(None, int(np.nanargmin(history)))
+
+    def _go_back(self, start: Buffer | None, iterations: int = 0) -> None:
+        """Repeat some iterations from an earlier `x`, or from 0, unless that turns out worse."""
+        recurrence, norms = self.recurrence, self.norms
+        latest = transfer.duplicate(recurrence.x)
+        if start is None:
+            transfer.fill(recurrence.x, 0)
         else:
-            transfer.copy(self._best, x)
+            transfer.copy(start, recurrence.x)
         self.measure()
+        if iterations:
+            recurrence.restart([0.0] * len(norms))
+            recurrence.run(iterations)
+            self.measure()
+        if math.isfinite(norms[0]) and not self.norms[0] < norms[0]:
+            transfer.copy(latest, recurrence.x)
+            self.norms = norms
 
     def measure(self, at_zero: bool = False) -> list[float]:
         if not at_zero:

@@ -26,6 +26,9 @@ from lanework.compiler.ir.operations import WARP_OPERATIONS
 from lanework.compiler.passes import Lowered
 from lanework.lang.types import WARP
 
+OVER_THREADS = 256
+"""The most threads in a block of a launch by ``over``."""
+
 _WRAPPING = frozenset({"add", "sub", "mul", "shl"})
 
 
@@ -142,7 +145,7 @@ class _Emitter:
         if lowered.checks:
             self.line("bool faulted = false;")
         self.body(program.body)
-        threads = program.threads or 256
+        threads = program.threads if program.block else OVER_THREADS
         head = dialect.kernel.format(
             name=entry_name(lowered), threads=threads, parameters=", ".join(parameters)
         )

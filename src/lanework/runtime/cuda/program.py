@@ -11,7 +11,7 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from lanework.compiler.codegen.abi import argument_format
-from lanework.compiler.codegen.c import emit_c, entry_name, shared_layout
+from lanework.compiler.codegen.c import OVER_THREADS, emit_c, entry_name, shared_layout
 from lanework.compiler.codegen.cuda import CUDA, TRAILER
 from lanework.compiler.passes import Lowered
 from lanework.lang.errors import CompileError
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 _MOST_ALONG_X, _MOST_ALONG_Y_OR_Z = 2**31 - 1, 65535
 _MOST_ARGUMENT_BYTES = 4096
-_OVER_THREADS = 256
 _DYNAMIC_SHARED_BYTES = 8
 # The driver's `extra` list (the arguments' address, the address of their size), then that size.
 _EXTRA = "qqqqqq"
@@ -61,7 +60,7 @@ def _parts(grid: tuple[int, ...], threads: int) -> list[Part]:
     extents = [grid[-1], math.prod(grid[-2:-1]), math.prod(grid[:-2])]
     block = [threads, 1, 1]
     if not threads:
-        room = _OVER_THREADS
+        room = OVER_THREADS
         for axis, extent in enumerate(extents):
             block[axis] = min(room, 1 << (extent - 1).bit_length(), 64 if axis == 2 else room)
             room //= block[axis]
@@ -88,7 +87,8 @@ class CudaProgram:
         if self._size > _MOST_ARGUMENT_BYTES:
             raise CompileError(f"{lowered.program.name}() takes too many numbers; pass an array")
         self._pack = struct.Struct("q" + _CONFIG + layout).pack_into
-        self._stop, self._threads = 1 + lowered.program.rank, lowered.program.threads
+        program = lowered.program
+        self._stop, self._threads = 1 + program.rank, program.threads if program.block else 0
         self.shared_bytes = shared_layout(lowered)[1]
         code = compile_cuda(emit_c(lowered, CUDA, aliased), device.capability)
         with device.active():
