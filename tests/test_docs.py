@@ -14,11 +14,11 @@ pytestmark = pytest.mark.follows_data
 
 ROOT, PACKAGE = Path(__file__).parents[1], Path(lw.__file__).parent
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PAGES = [
-    page
-    for page in [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
-    if PYTHON_BLOCK.search(page.read_text("utf-8"))
-]
+README = ROOT / "README.md"
+MANUAL = [README, *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [page for page in MANUAL if PYTHON_BLOCK.search(page.read_text("utf-8"))]
+# `python -m benchmarks report` writes this page.
+GENERATED = ROOT / "docs" / "performance.md"
 MODULES = [
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
     for path in sorted(PACKAGE.rglob("*.py"))
@@ -70,3 +70,29 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path):
     script = tmp_path / f"{page.stem}_examples.py"
     script.write_text(source, "utf-8")
     assert runpy.run_path(str(script), run_name="__main__")
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text("utf-8"), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+def test_the_links_of_a_page_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists() or target == GENERATED, path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in MANUAL[1:] if f"(docs/{page.name})" not in prose(README)] == []
+
+
+def test_ci_runs_the_readmes_test_command():
+    (command,) = re.findall(r"^python3 -m venv .*pytest.*", README.read_text("utf-8"), re.MULTILINE)
+    assert f"({command})" in (ROOT / ".ci" / "run").read_text("utf-8").splitlines()
