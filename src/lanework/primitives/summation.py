@@ -54,7 +54,7 @@ class Sweep(NamedTuple):
     """
 
     size: int
-    turns: int
+    turns: np.uint8
     rows: Const[int]
     unrolled: Const[bool]
     sums: Const[int]
@@ -68,12 +68,15 @@ class Sweep(NamedTuple):
         false, `i` is past the end and the result is ignored.
         """
         warps, own = block_threads() // WARP, thread_index() // WARP
-        sharing = _ROWS // self.rows
+        sharing, turns = _ROWS // self.rows, int(self.turns)
         if self.sums:
             tile = shared((self.sums, WARP if sharing == 1 else warps * WARP), self.partials.dtype)
-        for turn in range(self.turns) if sharing == 1 else unroll(1):
-            first = ((block_index() * self.turns + turn) * warps + own) * self.rows * WARP
-            values = self.add_rows(first, self.rows, term, arguments)
+        for turn in range(turns) if sharing == 1 else unroll(1):
+            first = ((block_index() * turns + turn) * warps + own) * self.rows * WARP
+            if self.unrolled and first <= self.size - self.rows * WARP:
+                values = self.add_whole_rows(first + lane(), self.rows, term, arguments)
+            else:
+                values = self.add_rows(first, self.rows, term, arguments)
             for k in unroll(self.sums):
                 if sharing > 1:
                     tile[k, thread_index()] = values[k]
@@ -83,10 +86,17 @@ class Sweep(NamedTuple):
                         tile[k, turn * warps + own] = leaf
         if self.sums:
             barrier()
-            for which in range(own, self.sums, warps):
-                total = self.add_leaves(tile[which], warps, sharing)
-                if lane() == 0:
-                    self.partials[which, block_index()] = total
+            for before in unroll(0, self.sums, warps):
+                if before + own < self.sums:
+                    total = self.add_leaves(tile[before + own], warps, sharing)
+                    if lane() == 0:
+                        self.partials[before + own, block_index()] = total
+
+    @func
+    def add_whole_rows(self, i: int, rows: int, term: Any, arguments: Any) -> Any:
+        """Add up some rows' terms with no branch between them, so that their loads overlap."""
+        terms = tuple(term(i + row * WARP, True, *arguments) for row in unroll(rows))
+        return tuple(pairwise(tuple(each[k] for each in terms)) for k in unroll(self.sums))
 
     @func
     def add_rows(self, first: int, rows: int, term: Any, arguments: Any) -> tuple[Scalar, ...]:
@@ -98,7 +108,7 @@ class Sweep(NamedTuple):
                 values = term(first + lane(), inside, *arguments)
                 totals = tuple(values[k] if inside else totals[k] for k in unroll(self.sums))
             return totals
-        for half in unroll(2) if self.unrolled else range(2):
+        for half in range(2):
             values = self.add_rows(first + half * (rows // 2 * WARP), rows // 2, term, arguments)
             totals = tuple(totals[k] + values[k] for k in unroll(self.sums))
         return totals
@@ -107,7 +117,7 @@ class Sweep(NamedTuple):
     def add_leaves(self, tile: Array, warps: int, sharing: int) -> Scalar:
         """Finish a block's sum from what its warps left."""
         if sharing == 1:
-            return _by_index(tile[lane()] if lane() < self.turns * warps else _nothing(tile))
+            return _by_index(tile[lane()] if lane() < int(self.turns) * warps else _nothing(tile))
         rows = tuple(tile[w * WARP + lane()] for w in unroll(warps))
         leaves = tuple(pairwise(rows[w : w + sharing]) for w in unroll(0, warps, sharing))
         return pairwise(tuple(warp.sum(leaf) for leaf in leaves))
@@ -186,7 +196,7 @@ class Summation:
         self._device, self._threads = device, device.tuning.streaming_threads
         self._blocks, turns, rows = _layout(device, size, heavy)
         partials = Buffer.empty(device, (sums, self._blocks), dtype) if sums else None
-        self.sweep = Sweep(size, turns, rows, unrolled, sums, partials)
+        self.sweep = Sweep(size, np.uint8(turns), rows, unrolled, sums, partials)
 
     def launch(self, sweeper: Kernel[P]) -> Callable[P, None]:
         """Return the launcher of a kernel that runs the sweep."""

@@ -50,6 +50,8 @@ class Dialect:
     # By dtype, with {bits}; and a cast of {0} to {type}.
     float_from_bits: Mapping[str, str]
     bitcast: str
+    # Wraps the 32-bit expression {0} from which a 16-bit integer is cut.
+    before_halving: str
     # By opcode or atomic update. Operands are numbered; {whole} says that all lanes are running.
     operations: Mapping[str, str]
     halted: Mapping[str, str]
@@ -288,7 +290,7 @@ class _Emitter:
             case "halted":
                 return dialect.halted[op.attr]
             case "cast":
-                return f"({self.type(dtype)}){operands[0]}"
+                return self.cut(f"({self.type(_promoted(dtype))}){operands[0]}", dtype)
             case "bitcast":
                 return dialect.bitcast.format(operands[0], type=self.type(op.result.dtype))
             case "warp_reduce" | "warp_scan":
@@ -302,4 +304,16 @@ class _Emitter:
         if dtype.kind != "f" and (wraps or (op.opcode in ("quot", "rem") and op.attr)):
             unsigned = self.type(np.dtype(f"u{max(dtype.itemsize, 4)}"))
             operands = [f"({unsigned}){operand}" for operand in operands]
-        return OPERATIONS[op.opcode].c.format(*operands, f="f" * (dtype == FLOAT32))
+        text = OPERATIONS[op.opcode].c.format(*operands, f="f" * (dtype == FLOAT32))
+        return self.cut(text, dtype) if op.opcode in _WRAPPING else text
+
+    def cut(self, expression: str, dtype: DType) -> str:
+        return self.dialect.before_halving.format(expression) if _is_short(dtype) else expression
+
+
+def _is_short(dtype: DType) -> bool:
+    return dtype.kind in "iu" and dtype.itemsize == 2
+
+
+def _promoted(dtype: DType) -> DType:
+    return INT32 if _is_short(dtype) else dtype

@@ -8,8 +8,8 @@ step reads the flag, which it does not itself write, and leaves the answer for t
 
 from lanework.compiler.codegen.c import Dialect
 
-TRAILER = "qqqqi"
-"""First block along y and z, the state's address, the flag's address and the flag's size."""
+TRAILER = "qqqqQ"
+"""First block along y and z, the state's address, and the flag: an aligned word and its bits."""
 
 _PRELUDE = r"""
 #define LW __device__ __forceinline__
@@ -18,15 +18,21 @@ typedef long long i64;
 typedef unsigned long long u64;
 extern __shared__ __align__(16) unsigned char on_chip[];
 
-LW bool lw_skip(int* state, const unsigned char* flag, int size) {
+LW bool lw_skip(int* state, const u64* flag, u64 bits) {
+#if __CUDA_ARCH__ >= 900
+  // A step's launch may be set up while the one before it runs, and waits for its results here.
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
   if (!flag) return *state;
-  bool set = size == 1 ? *flag : size == 2 ? *(short*)flag : size == 4 ? *(int*)flag : *(i64*)flag;
+  const bool set = *flag & bits;
   if (!(threadIdx.x | threadIdx.y | threadIdx.z | blockIdx.x | blockIdx.y | blockIdx.z)) {
     state[0] = set;
     if (!set) atomicAdd(state + 1, 1);
   }
   return set;
 }
+// Keeps arithmetic in 32 bits. In 16, the assembler forgets that -(-32768) wraps.
+LW int lw_unseen(int x) { asm("" : "+r"(x)); return x; }
 template <class To, class X> LW To lw_bitcast(X x) { To y; memcpy(&y, &x, sizeof y); return y; }
 LW int lw_popcount(unsigned x) { return __popc(x); }
 LW int lw_popcount(u64 x) { return __popcll(x); }
@@ -84,9 +90,9 @@ CUDA = Dialect(
     },
     kernel=(
         'extern "C" __global__ void __launch_bounds__({threads}) {name}({parameters}, '
-        "i64 first_y, i64 first_z, int* state, const unsigned char* flag, int flag_size)"
+        "i64 first_y, i64 first_z, int* state, const u64* flag, u64 flag_bits)"
     ),
-    entry="if (state && lw_skip(state, flag, flag_size)) return;",
+    entry="if (state && lw_skip(state, flag, flag_bits)) return;",
     arrays={
         "global": "{type}* __restrict__ {name}",
         "aliased": "{type}* {name}",
@@ -101,6 +107,7 @@ CUDA = Dialect(
         "float64": "__longlong_as_double((i64){bits}ull)",
     },
     bitcast="lw_bitcast<{type}>({0})",
+    before_halving="lw_unseen({0})",
     operations={
         "barrier": "__syncthreads()",
         "claim_fault": "!*(volatile i64*)fault && !atomicCAS((u64*)fault, 0ull, (u64)program)",

@@ -54,6 +54,8 @@ class CudaDevice(Device):
             cache_bytes=facts["l2CacheSize"] // 2,
             loads_in_flight=8,
         )
+        version = driver.create("cuDriverGetVersion")
+        self.overlaps_launches = self.capability >= 90 and version >= 12030
         self.only_gpu = cupy.cuda.runtime.getDeviceCount() == 1
         self.current_stream = functools.partial(cupy.cuda.get_current_stream, number)
         self._context = driver.create("cuDevicePrimaryCtxRetain", number)

@@ -17,6 +17,8 @@ _PARAMETERS: dict[str, tuple[Any, ...]] = {
     "cuDevicePrimaryCtxRetain": (_P, _INT),
     "cuFuncSetAttribute": (_P, _INT, _INT),
     "cuGetErrorString": (_INT, _P),
+    "cuDriverGetVersion": (_P,),
+    "cuGraphAddDependencies_v2": (_P, _P, _P, _P, _SIZE),
     "cuGraphAddKernelNode": (_P, _P, _P, _SIZE, _P),
     "cuGraphCreate": (_P, _INT),
     "cuGraphDestroy": (_P,),

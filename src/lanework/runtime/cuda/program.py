@@ -112,7 +112,7 @@ class CudaProgram:
         arguments: tuple[Any, ...],
         gate: tuple[int, ...],
     ) -> None:
-        """Write one launch. `gate` is a step's state, its flag and the flag's size."""
+        """Write one launch. `gate` is a step's state, its flag's word and the flag's bits."""
         sizes, first_y, first_z = part
         head = staging.memory, _CONFIG_AT - 8, self._size
         self._pack(

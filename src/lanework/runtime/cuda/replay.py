@@ -33,6 +33,8 @@ _STEPS_BEFORE_UNROLLING = 64
 _UNROLLED_LAUNCHES = 32
 # CUDA_KERNEL_NODE_PARAMS: function, grid, block, shared bytes, parameters, extra.
 _NODE = struct.Struct("q7Iqq")
+# CUgraphEdgeData for an edge that lets a launch begin as soon as the one before it says so.
+_EARLY_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])
 
 
 class _Watcher:
@@ -102,7 +104,11 @@ class CudaReplay:
                 sizes = _NODE.pack(
                     program.function, *part[0], program.shared_bytes, 0, staging.extra
                 )
-                driver.call("cuGraphAddKernelNode", *places, bool(previous), sizes)
+                early = bool(previous) and self._device.overlaps_launches
+                driver.call("cuGraphAddKernelNode", *places, bool(previous) and not early, sizes)
+                if early:
+                    ends = places[2], places[0]
+                    driver.call("cuGraphAddDependencies_v2", graph, *ends, _EARLY_EDGE, 1)
                 previous.value = node.value
 
     def run(self, times: int, flag: Buffer | None, pause: Callable[[int], None]) -> int:
@@ -112,7 +118,7 @@ class CudaReplay:
         watcher = idle.pop() if idle else _Watcher(device)
         watcher.reset()
         # Without a flag, the state's spare word stands for one that is never set.
-        place = (watcher.state + 8, 4) if flag is None else (flag.address, flag.dtype.itemsize)
+        place = (watcher.state + 8, 1) if flag is None else _word_and_bits(flag)
         try:
             begun = self._feed(watcher, place, times, stream, pause)
         finally:
@@ -152,6 +158,11 @@ class CudaReplay:
             if now - paused > PAUSE_SECONDS:
                 pause(begun)
                 paused = time.perf_counter()
+
+
+def _word_and_bits(flag: Buffer) -> tuple[int, int]:
+    offset = flag.address % 8
+    return flag.address - offset, (1 << 8 * flag.dtype.itemsize) - 1 << 8 * offset
 
 
 def _destroy(graphs: dict[tuple[int, ...], int]) -> None:
