@@ -38,6 +38,18 @@ def test_nothing_runs_until_asked_and_a_step_can_run_again(count, counting):
     assert_holds(count, [8])
 
 
+def test_steps_with_the_same_launches_keep_their_own_arguments():
+    arrays, steps = [lw.zeros(100) for _ in range(3)], []
+    for amount, x in enumerate(arrays, 1):
+        with lw.record() as step:
+            add.over(100)(x, float(amount))
+        steps.append(step)
+    for step in 3 * steps:
+        assert step.run(500) == 500
+    for amount, x in enumerate(arrays, 1):
+        assert_holds(x, np.full(100, 1500.0 * amount))
+
+
 def test_launches_and_copies_keep_their_order(device):
     x, y = lw.to(np.zeros(5000), device), lw.empty(5000)
     with lw.record(device) as step:

@@ -94,6 +94,15 @@ def test_jacobi_on_a_constant_diagonal_is_the_same_in_each_format(dtype):
     assert_same_bits(by_diagonals[0], by_slices[0])
 
 
+@pytest.mark.filterwarnings("ignore:cg failed")
+@pytest.mark.parametrize("row", [0, 5, 99])
+def test_jacobi_with_a_gap_in_a_constant_diagonal_is_the_same_in_each_format(row):
+    A, b = line(100), noise(100)
+    A[row, row] = 0
+    A.eliminate_zeros()
+    assert_same_bits(*(cg(Matrix(A, f), b, M="jacobi", maxiter=5)[0] for f in ("dia", "sell")))
+
+
 def test_long_rows_give_the_same_bits_on_each_device():
     A, b = network(1500, hub=True), noise(1500)
     x, info = cg(A, b, M="jacobi")
@@ -310,6 +319,8 @@ def test_nan_in_the_matrix_is_named_without_a_first_guess(A, b, options):
     A.data[100] = np.nan
     with pytest.raises(ValueError, match="A holds NaN"):
         cg(A, b, **options)
+    with pytest.raises(ValueError, match="A holds NaN"):
+        cg(A, 0 * b, **options)
 
 
 @pytest.mark.parametrize(

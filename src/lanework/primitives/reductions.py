@@ -1,6 +1,5 @@
 """Sums and dot products."""
 
-
 from __future__ import annotations
 
 from typing import Any

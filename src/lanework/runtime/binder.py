@@ -18,6 +18,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ from lanework.compiler.signature import (
     TupleType,
     constant_key,
 )
+from lanework.lang.function import Func
 from lanework.runtime.arguments import Path
 from lanework.runtime.buffer import Buffer, byte_span
 from lanework.runtime.device import Device
@@ -91,8 +93,7 @@ class BinderWriter:
         self.lines.append(f"{_listed(map(_name, paths))} = {name}")
         for kind, item, place in zip(types, example, paths, strict=True):
             if isinstance(kind, ConstType):
-                same = f"{self.known(constant_key)}({_name(place)}) == {self.known(kind.key)}"
-                self.require(f"{_name(place)} is {self.known(item)} or {same}")
+                self.constant(kind, item, _name(place))
                 continue
             self.require(f"type({_name(place)}) is {self.known(type(item))}")
             if isinstance(kind, TupleType):
@@ -101,6 +102,15 @@ class BinderWriter:
                 self.array(kind, item, place)
             else:
                 self.scalar(kind, place)
+
+    def constant(self, kind: ConstType, example: Any, name: str) -> None:
+        """Test a compile-time value."""
+        same = f"{self.known(constant_key)}({name}) == {self.known(kind.key)}"
+        if type(example) in (int, bool, str, NoneType, Func):
+            same = (
+                f"type({name}) is {self.known(type(example))} and {name} == {self.known(example)}"
+            )
+        self.require(f"{name} is {self.known(example)} or {same}")
 
     def scalar(self, kind: ScalarType, path: Path) -> None:
         """Read a number."""
@@ -166,6 +176,10 @@ class BinderWriter:
             span = f"byte_span({address}, {_listed(shape)}, {_listed(strides)}, {size})"
             if kind.ndim == 1 and kind.unit_stride:
                 span = f"{address}, {address} + {size} * {shape[0]}"
+            elif kind.ndim == 2 and kind.unit_stride:
+                end = f"{address} + {size} * (({shape[0]} - 1) * {strides[0]} + {shape[1]})"
+                usual = f"{shape[0]} and {shape[1]} and {strides[0]} >= 0"
+                span = f"({address}, {end}) if {usual} else {span}"
             self.lines.append(f"low{number}, high{number} = {span}")
         overlaps = (
             f"low{m} < high{n} and low{n} < high{m}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from lanework.runtime import registry, transfer
 from lanework.runtime.buffer import Buffer
@@ -13,8 +13,11 @@ from lanework.runtime.device import Device
 from lanework.runtime.libraries import NUMPY, Library, library_of
 from lanework.runtime.settings import CURRENT
 
+_IN_ORDER = contextlib.nullcontext()
 
-class Guest(NamedTuple):
+
+@dataclasses.dataclass(slots=True)
+class Guest:
     """A user's array, and its memory where it is."""
 
     array: Any
@@ -46,11 +49,15 @@ class Guest(NamedTuple):
     def alike(self, result: Any) -> Any:
         """Return a result with each buffer in it as an array of this one's kind and device."""
         if isinstance(result, Buffer):
-            buffer = transfer.moved(result, self.buffer.device)
-            # PyTorch and JAX adopt neither read-only memory nor every pattern of strides.
-            if not self.library.plain and not (buffer.writable and buffer.contiguous):
-                buffer = transfer.duplicate(buffer)
-            return self.library.hand_over(buffer)
+            device, library = self.buffer.device, self.library
+            # What is read-only is an input, and PyTorch and JAX do not adopt all strides.
+            ready = result.writable and (library.plain or result.contiguous)
+            if result.device is not device or not ready:
+                result = transfer.duplicate(result, device)
+            array = library.hand_over(result)
+            # NumPy's functions give scalars. A recorded result has no value yet.
+            scalar = library is NUMPY and not result.shape and CURRENT.get().step is None
+            return array[()] if scalar else array
         if isinstance(result, tuple):
             return tuple.__new__(type(result), map(self.alike, result))
         if dataclasses.is_dataclass(result) and not isinstance(result, type):
@@ -76,7 +83,7 @@ def in_order_with(guests: Iterable[Guest]) -> contextlib.AbstractContextManager[
     """Return a context in which our work is in order with that of the arrays' libraries."""
     foreign = {(g.library, g.buffer.device): None for g in guests if not g.library.plain}
     if not foreign:
-        return contextlib.nullcontext()
+        return _IN_ORDER
     with contextlib.ExitStack() as stack:
         for library, device in foreign:
             stack.enter_context(library.ordered(device) or contextlib.nullcontext())

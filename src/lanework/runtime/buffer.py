@@ -31,8 +31,8 @@ def as_shape(shape: int | Sequence[int], what: str = "a shape") -> Shape:
 
 def dense_strides(shape: Shape) -> Shape:
     """Return the strides of a row-major array without gaps."""
-    if len(shape) == 1:
-        return (1,)
+    if len(shape) <= 2:
+        return (*shape[1:], 1) if shape else ()
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
@@ -78,14 +78,20 @@ class Buffer:
     @classmethod
     def empty(cls, device: Device, shape: int | Shape, dtype: DTypeLike) -> Buffer:
         """Allocate a row-major array whose elements are undefined."""
-        shape, dtype = (shape,) if isinstance(shape, int) else shape, np.dtype(dtype)
-        nbytes = math.prod(shape) * dtype.itemsize
+        dtype = np.dtype(dtype)
+        strides: Shape
+        if isinstance(shape, int):
+            nbytes = shape * dtype.itemsize
+            shape, strides = (shape,), (1,)
+        else:
+            strides, nbytes = dense_strides(shape), math.prod(shape) * dtype.itemsize
         if nbytes > device.limits.memory:
             raise MemoryError(
                 f"an array of shape {shape} and type {dtype} needs {nbytes / 2**30:,.1f} GiB, "
                 f"and {device.name} has {device.limits.memory / 2**30:,.1f}"
             )
-        return cls(device, *device.allocate(nbytes), shape, dense_strides(shape), dtype)
+        handle, address = device.allocate(nbytes)
+        return cls(device, handle, address, shape, strides, dtype)
 
     @property
     def ndim(self) -> int:
@@ -105,9 +111,10 @@ class Buffer:
     @property
     def contiguous(self) -> bool:
         """Whether the elements lie in row-major order without gaps."""
-        dense = dense_strides(self.shape)
+        if self.strides == (1,) or self.strides == (dense := dense_strides(self.shape)):
+            return True
         axes = zip(self.shape, self.strides, dense, strict=True)
-        return self.strides == dense or not self.size or all(n == 1 or s == d for n, s, d in axes)
+        return not self.size or all(n == 1 or s == d for n, s, d in axes)
 
     @property
     def span(self) -> tuple[int, int]:
@@ -153,6 +160,10 @@ class Buffer:
         return self.restrided(self.shape[::-1], self.strides[::-1])
 
     def __getitem__(self, key: Any) -> Buffer:
+        if type(key) is slice and key.step is None and self.shape:
+            rows = range(self.shape[0])[key]
+            offset = rows.start * self.strides[0] if rows else 0
+            return self.restrided((len(rows), *self.shape[1:]), self.strides, offset)
         keys = list(key) if isinstance(key, tuple) else [key]
         for k in keys:
             if isinstance(k, bool) or not isinstance(k, _INDEX_TYPES):

@@ -85,7 +85,8 @@ class Replay(Protocol):
         """
 
 
-class Device(abc.ABC):
+# No `abc.ABC`, whose `isinstance` takes as long as a tenth of a launch.
+class Device:
     """A place where arrays live and kernels run. Work is done in the order in which it is queued.
 
     Attributes

@@ -50,8 +50,9 @@ class Dispatcher(Generic[P]):
     ) -> Callable[P, None]:
         """Return a launcher of exactly `size` threads, where `size` is a number or a shape."""
         grid = (size,) if type(size) is int and size > 0 else _extents(size, "a launch's size")
-        place = None if device is None else registry.device(device)
-        return functools.partial(self._launch, grid, None, place)
+        if device is not None and not isinstance(device, Device):
+            device = registry.device(device)
+        return functools.partial(self._launch, grid, None, device)
 
     def blocks(
         self,
@@ -65,8 +66,9 @@ class Dispatcher(Generic[P]):
         threads = (block,) if type(block) is int and block > 0 else _extents(block, "a block")
         if 0 in threads:
             raise ValueError(f"a block needs at least one thread, but its shape is {block}")
-        place = None if device is None else registry.device(device)
-        return functools.partial(self._launch, blocks, threads, place)
+        if device is not None and not isinstance(device, Device):
+            device = registry.device(device)
+        return functools.partial(self._launch, blocks, threads, device)
 
     def _launch(
         self, grid: Shape, block: Shape | None, device: Device | None, /, *args: Any, **kwargs: Any
@@ -78,17 +80,16 @@ class Dispatcher(Generic[P]):
         settings = CURRENT.get()
         if device is None:
             device = settings.device or (requested_device() if device_variable() else None)
-        self._run(grid, block, device, args)
-
-    def _run(
-        self, grid: Shape, block: Shape | None, device: Device | None, args: tuple[Any, ...]
-    ) -> None:
         if not self._checked and self._check_variable != _check_variable():
             self._check_variable, self._recent = _check_variable(), ()
         for variant in self._recent:
             if fields := variant.bind(grid, block, device, args):
-                return issue(variant, fields, args)
-        return self._run_unfamiliar(grid, block, device, args)
+                if settings.step is None and not variant.checked:
+                    variant.executable.launch(0, fields)
+                else:
+                    issue(variant, fields, args)
+                return
+        self._run_unfamiliar(grid, block, device, args)
 
     def _run_unfamiliar(
         self, grid: Shape, block: Shape | None, device: Device | None, args: tuple[Any, ...]

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import math
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from lanework.runtime import registry
-from lanework.runtime.buffer import Buffer, dense_strides
+from lanework.runtime.buffer import Buffer, Shape, dense_strides
 from lanework.runtime.device import Device
 
 _read_pointer = ctypes.c_size_t.from_address
@@ -59,19 +60,35 @@ def _require_numbers(dtype: np.dtype[Any]) -> None:
         raise TypeError(f"expected an array of numbers, not of {dtype}")
 
 
+def _element_strides(array: Any, dtype: np.dtype[Any], address: int) -> Shape | None:
+    """Return the strides of an array of numbers in elements, or None if they are not aligned."""
+    _require_numbers(dtype)
+    size, strides = dtype.itemsize, array.strides
+    if address % dtype.alignment:
+        return None
+    if strides == (size,):
+        return (1,)
+    return None if math.gcd(*strides) % size else tuple([stride // size for stride in strides])
+
+
+@functools.cache
+def _cuda_name(number: int) -> str:
+    return f"cuda:{max(number, 0)}"
+
+
 class _NumPy(Library):
     def borrow(self, array: Any) -> Buffer:
         if type(array) is not np.ndarray:
             if "numpy.ma" in sys.modules and isinstance(array, np.ma.MaskedArray):
                 raise TypeError("a masked array would lose its mask; pass array.filled(value)")
-            array = np.asarray(array)
+            given, array = array, np.asarray(array)
+            if not array.ndim and array.dtype.kind in "OSU":
+                raise TypeError(f"expected a dense array of numbers, not a {type(given).__name__}")
         dtype, writable, address = array.dtype, array.flags.writeable, host_address(array)
-        _require_numbers(dtype)
-        size = dtype.itemsize
-        if not dtype.isnative or address % dtype.alignment or any(s % size for s in array.strides):
+        strides = _element_strides(array, dtype, address)
+        if strides is None or not dtype.isnative:
             array = array.astype(dtype.newbyteorder("="), order="C")
-            dtype, address = array.dtype, host_address(array)
-        strides = tuple(stride // size for stride in array.strides)
+            dtype, address, strides = array.dtype, host_address(array), dense_strides(array.shape)
         return Buffer(registry.device("cpu"), array, address, array.shape, strides, dtype, writable)
 
     def hand_over(self, buffer: Buffer) -> Any:
@@ -88,12 +105,10 @@ class _NumPy(Library):
 class _CuPy(Library):
     def borrow(self, array: Any) -> Buffer:
         dtype, memory = array.dtype, array.data
-        _require_numbers(dtype)
-        size = dtype.itemsize
-        if memory.ptr % dtype.alignment or any(stride % size for stride in array.strides):
+        strides = _element_strides(array, dtype, memory.ptr)
+        if strides is None:
             raise ValueError("the array's elements are not aligned; pass array.copy()")
-        device = registry.device(f"cuda:{max(memory.device_id, 0)}")
-        strides = tuple(stride // size for stride in array.strides)
+        device = registry.device(_cuda_name(memory.device_id))
         return Buffer(device, array, memory.ptr, array.shape, strides, dtype)
 
     def hand_over(self, buffer: Buffer) -> Any:

@@ -7,9 +7,7 @@ import inspect
 import re
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, NamedTuple, ParamSpec, TypeVar
-
-import numpy as np
+from typing import Any, ParamSpec, TypeVar
 
 from lanework.lang.errors import ConvergenceError
 from lanework.runtime import transfer
@@ -23,15 +21,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class _Call(NamedTuple):
-    """The running operation: its device, whose kind its results take, and the caller's settings."""
-
-    device: Device
-    model: Guest | None
-    outer: Settings
-
-
-_CALL: ContextVar[_Call] = ContextVar("lanework.operation")
+# The running operation: its device, whose kind its results take, and the caller's settings.
+_CALL: ContextVar[tuple[Device, Guest | None, Settings]] = ContextVar("lanework.operation")
 
 
 def operation(function: Callable[P, R]) -> Callable[P, R]:
@@ -51,64 +42,66 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def across_boundary(*args: Any, **kwargs: Any) -> Any:
-        positional = list(args)
-        guests: list[tuple[Any, int | str, Guest]] = []
+        positional, count, outer = list(args), len(args), CURRENT.get()
+        guests: list[Guest] = []
+        slots: list[tuple[Any, int | str]] = []
         for position, name in arrays:
-            holder, key = (positional, position) if position < len(args) else (kwargs, name)
-            if (array := args[position] if holder is positional else kwargs.get(name)) is not None:
-                guests.append((holder, key, Guest.of(array)))
-        named = args[device_position] if device_position < len(args) else kwargs.get("device")
-        device = requested_device(named) or device_of_data(
-            [guest.buffer.device for _, _, guest in guests] + _places(*args, *kwargs.values())
-        )
-        call = _Call(device, guests[0][2] if guests else None, CURRENT.get())
-        tokens = _CALL.set(call), CURRENT.set(Settings(device, *call.outer[1:]))
+            if (array := args[position] if position < count else kwargs.get(name)) is not None:
+                guests.append(Guest.of(array))
+                slots.append((positional, position) if position < count else (kwargs, name))
+        named = args[device_position] if device_position < count else kwargs.get("device")
+        device = requested_device(named) or device_of_data(_places(guests, args, kwargs))
+        model = guests[0] if guests else None
+        call = _CALL.set((device, model, outer))
+        settings = CURRENT.set(outer.on(device))
         try:
-            with in_order_with([guest for _, _, guest in guests]):
-                for holder, key, guest in guests:
-                    holder[key] = _read_only(transfer.moved(guest.buffer, device))
+            with in_order_with(guests):
+                for number, (holder, key) in enumerate(slots):
+                    holder[key] = _read_only(guests[number], device)
                 try:
-                    return _hand_back(call, function(*positional, **kwargs))
+                    result = function(*positional, **kwargs)
                 except ConvergenceError as error:
-                    error.solution = _hand_back(call, error.solution)
+                    error.solution = model.alike(error.solution) if model else error.solution
                     raise
+                return model.alike(result) if model else result
         finally:
-            _CALL.reset(tokens[0])
-            CURRENT.reset(tokens[1])
+            _CALL.reset(call)
+            CURRENT.reset(settings)
 
     return across_boundary
 
 
-def _places(*arguments: Any) -> list[Device]:
-    """Return the devices of the library's own objects, and of other libraries' sparse matrices."""
-    places = []
-    for item in arguments:
-        if item is None or library_of(item):
-            continue
-        if hasattr(type(item), "tocsr"):
+def _places(guests: list[Guest], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Device]:
+    """Return where the arrays are, the library's own objects, and others' sparse matrices."""
+    places = [guest.buffer.device for guest in guests]
+    for item in (*args, *kwargs.values()) if kwargs else args:
+        kind: type = type(item)
+        if _is_sparse(kind):
             if library_of(data := getattr(item, "data", None)) is CUPY:
                 places.append(CUPY.borrow(data).device)
-        elif isinstance(place := getattr(item, "device", None), Device):
+        elif not library_of(item) and isinstance(place := getattr(item, "device", None), Device):
             places.append(place)
     return places
 
 
-def _read_only(buffer: Buffer) -> Buffer:
-    view = buffer.restrided(buffer.shape, buffer.strides)
-    view.writable = False
-    return view
+@functools.cache
+def _is_sparse(kind: type) -> bool:
+    return hasattr(kind, "tocsr")
 
 
-def _hand_back(call: _Call, result: Any) -> Any:
-    result = call.model.alike(result) if call.model else result
-    # NumPy's functions give scalars. A recorded result has no value yet, and stays an array.
-    scalar = isinstance(result, np.ndarray) and not result.ndim and call.outer.step is None
-    return result[()] if scalar else result
+def _read_only(guest: Guest, device: Device) -> Buffer:
+    buffer = guest.buffer
+    if buffer.device is not device:
+        buffer = transfer.duplicate(buffer, device)
+    elif buffer is guest.array:
+        buffer = buffer.restrided(buffer.shape, buffer.strides)
+    buffer.writable = False
+    return buffer
 
 
 def working_device() -> Device:
     """Return the device of the running operation."""
-    return _CALL.get().device
+    return _CALL.get()[0]
 
 
 def call_back(function: Callable[[Any], Any], buffer: Buffer, like: Any = None) -> Any:
@@ -116,10 +109,10 @@ def call_back(function: Callable[[Any], Any], buffer: Buffer, like: Any = None) 
 
     The copy is of the kind of the array `like`, by default that of the operation's results.
     """
-    call = _CALL.get()
-    model = call.model if like is None else Guest.of(like)
+    _, model, outer = _CALL.get()
+    model = model if like is None else Guest.of(like)
     copy = transfer.duplicate(buffer, model.buffer.device if model else None)
-    with applied(call.outer):
+    with applied(outer):
         return function(model.alike(copy) if model else copy)
 
 
@@ -127,4 +120,4 @@ def admit(array: Any) -> Buffer:
     """Return a user's array that is no `Array` argument as a read-only buffer on the device."""
     guest = Guest.of(array)
     with in_order_with([guest]):
-        return _read_only(transfer.moved(guest.buffer, working_device()))
+        return _read_only(guest, working_device())

@@ -43,9 +43,9 @@ def device(name: str | Device) -> Device:
     >>> lw.device("cpu").name
     'cpu'
     """
-    if isinstance(name, Device):
-        return name
     if not isinstance(name, str):
+        if isinstance(name, Device):
+            return name
         raise TypeError(f"a device is a name such as 'cpu' or 'cuda:0', not {name!r}")
     if name not in OPENED:
         kind, _, address = name.strip().partition(":")

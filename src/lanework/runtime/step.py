@@ -15,7 +15,7 @@ from lanework.runtime.device import Device, Launch, Replay
 from lanework.runtime.dispatch import Dispatcher
 from lanework.runtime.faults import FaultRecord
 from lanework.runtime.libraries import library_of
-from lanework.runtime.settings import CURRENT, applied, requested_device
+from lanework.runtime.settings import CURRENT, Settings, applied, requested_device
 from lanework.runtime.variant import Variant
 
 
@@ -81,8 +81,9 @@ class Step:
             raise ValueError(f"a step cannot run {times} times")
         if self.device is None or not self._launches or not times:
             return 0
-        flag = None if until is None else self._flag(until)
-        replay = self._replay(self.device, flag and flag.buffer)
+        watched = [] if until is None else [self._flag(until)]
+        flag = watched[0].buffer if watched else None
+        replay = self._replay(self.device, flag)
 
         def pause(count: int) -> None:
             if self._faults:
@@ -90,9 +91,9 @@ class Step:
             if progress:
                 progress(count)
 
-        with in_order_with([*self._guests, *([flag] if flag else [])]):
+        with in_order_with(self._guests + watched):
             try:
-                count = replay.run(min(int(times), 1 << 62), flag and flag.buffer, pause)
+                count = replay.run(min(int(times), 1 << 62), flag, pause)
             finally:
                 for guest in self._written:
                     guest.wrote()
@@ -119,9 +120,12 @@ class Step:
     def _replay(self, device: Device, flag: Buffer | None) -> Replay:
         gated = flag is not None and any(map(flag.overlaps, self._first_written))
         if gated not in self._replays:
-            with record(device) as gate:
-                _gate.over(int(gated))()
-            self._replays[gated] = device.record([*gate._launches, *self._launches])
+            launches = self._launches
+            if gated:
+                with record(device) as gate:
+                    _gate.over(1)()
+                launches = gate._launches + launches
+            self._replays[gated] = device.record(launches)
         return self._replays[gated]
 
     def __repr__(self) -> str:
@@ -153,6 +157,6 @@ def record(device: str | Device | None = None) -> Iterator[Step]:
     if outer.step is not None:
         raise RuntimeError("lw.record cannot be used inside another lw.record")
     step = Step(requested_device(device))
-    with applied(outer._replace(device=step.device, step=step)):
+    with applied(Settings(step.device, outer.deferred, outer.reproducible, step)):
         yield step
     step._complete = True

@@ -16,6 +16,7 @@ from lanework.runtime.dispatch import Dispatcher
 from lanework.runtime.libraries import NUMPY
 from lanework.runtime.settings import CURRENT
 
+_ZEROS = {size: np.dtype(f"u{size}").type(0) for size in (1, 2, 4, 8)}
 _kernel = functools.partial(Dispatcher, checked=False)
 
 
@@ -75,11 +76,15 @@ def copy(source: Buffer, target: Buffer) -> None:
         else:
             host[...] = read(source)
     elif target.contiguous:
-        refuse_while_recording()
-        host = read(source) if source.device.accelerator else source.device.native(source)
-        target.device.upload(target.address, np.ascontiguousarray(host))
+        _upload(read(source) if source.device.accelerator else source.device.native(source), target)
     else:
         copy(moved(source, target.device), target)
+
+
+def _upload(host: NDArray[Any], target: Buffer) -> None:
+    refuse_while_recording()
+    if host.size:
+        target.device.upload(target.address, np.ascontiguousarray(host))
 
 
 def _download(source: Buffer, host: NDArray[Any]) -> None:
@@ -119,7 +124,11 @@ def read(source: Buffer) -> NDArray[Any]:
 
 def write(host: NDArray[Any], device: Device) -> Buffer:
     """Return a NumPy array's elements on a device. On the CPU the two share their memory."""
-    return moved(NUMPY.borrow(host), device)
+    if not device.accelerator:
+        return NUMPY.borrow(host)
+    target = Buffer.empty(device, host.shape, host.dtype)
+    _upload(host, target)
+    return target
 
 
 def fill(target: Buffer, value: Any) -> None:
@@ -131,5 +140,8 @@ def fill(target: Buffer, value: Any) -> None:
 def zeros(device: Device, shape: int | Shape, dtype: DTypeLike) -> Buffer:
     """Allocate a buffer of zeros."""
     buffer = Buffer.empty(device, shape, dtype)
-    fill(_as_words(buffer), 0)
+    size = min(buffer.dtype.alignment, 8)
+    count, zero = buffer.nbytes // size, _ZEROS[size]
+    words = Buffer(device, buffer.handle, buffer.address, (count,), (1,), zero.dtype)
+    _fill.over(count, device=device)(words, zero)
     return buffer

@@ -56,6 +56,8 @@ class Driver:
         """Take the residual of ``x = 0``."""
         if not math.isfinite(self.measure(at_zero=True)[-1]):
             raise ValueError("b holds NaN or infinity, or is too large")
+        if not self.norms[-1]:
+            require_finite(self.recurrence.A, "A")
         return self.norms
 
     def converge(self, bounds: list[float]) -> str | None:

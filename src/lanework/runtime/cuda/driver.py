@@ -23,6 +23,7 @@ _PARAMETERS: dict[str, tuple[Any, ...]] = {
     "cuGraphCreate": (_P, _INT),
     "cuGraphDestroy": (_P,),
     "cuGraphExecDestroy": (_P,),
+    "cuGraphExecKernelNodeSetParams": (_P, _P, _P),
     "cuGraphInstantiateWithFlags": (_P, _P, ctypes.c_uint64),
     "cuGraphLaunch": (_P, _P),
     "cuLaunchKernelEx": (_P, _P, _P, _P),
@@ -36,10 +37,15 @@ _PARAMETERS: dict[str, tuple[Any, ...]] = {
 }
 
 
+def unconverted(name: str) -> Any:
+    """Return a function that is quicker to call, since it must be given ``ctypes`` objects."""
+    return ctypes.CDLL("libcuda.so.1")[name]
+
+
 @functools.cache
 def function(name: str) -> Any:
     """Return one of the driver's functions, which returns a status."""
-    found = ctypes.CDLL("libcuda.so.1")[name]
+    found = unconverted(name)
     found.argtypes = _PARAMETERS[name]
     return found
 

@@ -36,14 +36,22 @@ Part = tuple[tuple[int, ...], int, int]
 
 
 class Staging:
-    """Host memory in which a launch is put together. `extra` and `config` point into it."""
+    """Host memory in which a launch is put together. `pointers` are the driver's two."""
 
     def __init__(self) -> None:
         self.memory = ctypes.create_string_buffer(_ARGUMENTS_AT + _MOST_ARGUMENT_BYTES)
         self.extra = ctypes.addressof(self.memory)
-        self.config = self.extra + _CONFIG_AT
-        addresses = self.extra + _ARGUMENTS_AT, self.config - 8
+        config = self.extra + _CONFIG_AT
+        self.pointers = ctypes.c_void_p(config), ctypes.c_void_p(self.extra)
+        addresses = self.extra + _ARGUMENTS_AT, config - 8
         struct.pack_into("qqqqq", self.memory, 0, 1, addresses[0], 2, addresses[1], 0)
+
+    def hold(self, arguments: bytes) -> int:
+        """Put packed arguments in place, and return `extra`."""
+        size = len(arguments)
+        struct.pack_into("q", self.memory, _CONFIG_AT - 8, size)
+        struct.pack_into(f"{size}s", self.memory, _ARGUMENTS_AT, arguments)
+        return self.extra
 
 
 class _PerThread(threading.local):
@@ -81,12 +89,13 @@ class CudaProgram:
     """A loaded kernel."""
 
     def __init__(self, device: CudaDevice, lowered: Lowered, aliased: bool) -> None:
-        layout = argument_format(lowered) + TRAILER
+        self._layout = layout = argument_format(lowered) + TRAILER
         self._device = device
         self._size = struct.calcsize(layout)
         if self._size > _MOST_ARGUMENT_BYTES:
             raise CompileError(f"{lowered.program.name}() takes too many numbers; pass an array")
         self._pack = struct.Struct("q" + _CONFIG + layout).pack_into
+        self._launch = driver.unconverted("cuLaunchKernelEx")
         program = lowered.program
         self._stop, self._threads = 1 + program.rank, program.threads if program.block else 0
         self.shared_bytes = shared_layout(lowered)[1]
@@ -96,6 +105,7 @@ class CudaProgram:
             self.function = driver.create(
                 "cuModuleGetFunction", module, entry_name(lowered).encode()
             )
+            self._handle = ctypes.c_void_p(self.function)
             driver.call(
                 "cuFuncSetAttribute", self.function, _DYNAMIC_SHARED_BYTES, self.shared_bytes
             )
@@ -104,25 +114,21 @@ class CudaProgram:
         """Return the launches that a grid takes."""
         return _parts(fields[1 : self._stop], self._threads)
 
-    def stage(
-        self,
-        staging: Staging,
-        part: Part,
-        stream: int,
-        arguments: tuple[Any, ...],
-        gate: tuple[int, ...],
-    ) -> None:
-        """Write one launch. `gate` is a step's state, its flag's word and the flag's bits."""
-        sizes, first_y, first_z = part
-        head = staging.memory, _CONFIG_AT - 8, self._size
-        self._pack(
-            *head, *sizes, self.shared_bytes, stream, 0, 0, *arguments, first_y, first_z, *gate
-        )
+    def arguments(
+        self, faults: int, fields: tuple[Any, ...], part: Part, gate: tuple[int, ...]
+    ) -> bytes:
+        """Pack a recorded launch. `gate` is a step's state, its flag's word and the flag's bits."""
+        return struct.pack(self._layout, faults, *fields, *part[1:], *gate)
 
     def launch(self, faults: int, fields: tuple[Any, ...]) -> None:
         """Queue a launch on the current stream."""
         device, staging = self._device, _THREAD.staging
-        stream = device.current_stream().ptr
-        for part in _parts(fields[1 : self._stop], self._threads):
-            self.stage(staging, part, stream, (faults, *fields), (0, 0, 0))
-            device.call("cuLaunchKernelEx", staging.config, self.function, None, staging.extra)
+        stream, (config, extra) = device.current_stream().ptr, staging.pointers
+        for sizes, first_y, first_z in _parts(fields[1 : self._stop], self._threads):
+            self._pack(
+                staging.memory, _CONFIG_AT - 8, self._size, *sizes, self.shared_bytes, stream,
+                0, 0, faults, *fields, first_y, first_z, 0, 0, 0,
+            )  # fmt: skip
+            # The usual case of `device.call`, without its cost.
+            if not device.only_gpu or self._launch(config, self._handle, None, extra):
+                device.call("cuLaunchKernelEx", config, self._handle, None, extra)

@@ -8,3 +8,9 @@ ascending column, as SciPy does. Only a row of more than `LONGEST_SHORT_ROW` ent
 
 LONGEST_SHORT_ROW = 128
 SEGMENT = 1024
+
+PART = 8
+"""In a conversion, a thread takes so many of a row's entries, and its block takes the others.
+
+With whole rows, the threads of a GPU's multiprocessor would have more in use than its cache holds.
+"""

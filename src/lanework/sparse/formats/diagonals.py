@@ -23,6 +23,7 @@ from lanework.lang.types import WARP, Array, Const, Scalar
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
+from lanework.sparse.formats import PART
 from lanework.sparse.formats.compressed import CompressedRows
 from lanework.sparse.formats.survey import Survey
 from lanework.sparse.formats.values import Values, allocate_values, find_dictionary
@@ -46,11 +47,11 @@ class Diagonals(NamedTuple):
     @func
     def row_sum(self, row: int, term: Any, x: Any, y: Array) -> Scalar:
         """Add up a row's terms in the type of `y`."""
-        kind, width = y.dtype.type, 8 * self.present.dtype.itemsize
+        kind = y.dtype.type
         total, count = kind(0), len(self.offsets)
-        masks = tuple(self.present[word, row] for word in unroll(-(-count // width)))
+        masks = tuple(self.present[part, row] for part in unroll(-(-count // PART)))
         for d in unroll(count):
-            column, there = row + self.offsets[d], masks[d // width] & 1 << d % width != 0
+            column, there = row + self.offsets[d], masks[d // PART] & 1 << d % PART != 0
             if self.sources.startswith(_CONSTANT, d):
                 value = kind(self.constants[self.sources.count(_CONSTANT, 0, d)])
             elif self.sources.startswith(_STORED, d):
@@ -62,7 +63,7 @@ class Diagonals(NamedTuple):
         return total
 
     def constant_diagonal(self) -> float | None:
-        """Return the one value on the main diagonal's entries, if they have but one."""
+        """Return the one value of the main diagonal, if it has but one."""
         if 0 not in self.offsets or self.sources[main := self.offsets.index(0)] != _CONSTANT:
             return None
         return float(self.constants[self.sources.count(_CONSTANT, 0, main)])
@@ -76,69 +77,72 @@ def _fill(
 
     The table holds each diagonal's offset, the plane that it fills, and the plane that it mirrors.
     """
-    row, rows, width = index(), len(source.row_starts) - 1, 8 * present.dtype.itemsize
-    entry, stop = 0, 0
-    if row < rows:
-        entry, stop = int(source.row_starts[row]), int(source.row_starts[row + 1])
-    mask = np.uint32(0)
-    for d in range(table.shape[1]):
-        column, own, mirrored = row + table[0, d], table[1, d], table[2, d]
+    warp, part, lane = index()
+    row, rows, first = warp * WARP + lane, len(source.row_starts) - 1, part * PART
+    start, stop = int(source.row_starts[min(row, rows)]), int(source.row_starts[min(row + 1, rows)])
+    entry, mask = min(start + first, stop), 0
+    while entry > start and source.columns[entry - 1] >= row + table[first, 0]:
+        entry -= 1
+    for d in range(first, min(first + PART, len(table))):
+        column, own, mirrored = row + table[d, 0], table[d, 1], table[d, 2]
         there = entry < stop and source.columns[entry] == column
         if unequal is not None:
             if mirrored >= 0 and there:  # noqa: SIM102
                 if values.stored[mirrored, column] != values.encode(source.words[entry]):
                     unequal[0] = True
-        else:
-            if own >= 0:
-                values.stored[own, row] = values.encode(source.words[entry]) if there else 0
-            mask |= np.uint32(there) << np.uint32(d % width)
-            if d % width == width - 1 or d == table.shape[1] - 1:
-                present[d // width, row], mask = mask, np.uint32(0)
+        elif own >= 0:
+            values.stored[own, row] = values.encode(source.words[entry]) if there else 0
+        mask |= int(there) << d % PART
         entry += int(there)
+    if unequal is None:
+        present[part, row] = np.uint8(mask)
 
 
 def objection(source: CompressedRows, found: Survey, compact: bool) -> str | None:
     """Say why a matrix cannot be stored by diagonals or, with `compact`, should not be."""
-    if found.offsets is None or len(found.offsets) > MOST_DIAGONALS:
+    if found.diagonals is None or len(found.diagonals) > MOST_DIAGONALS:
         return f"its entries lie on more than {MOST_DIAGONALS} diagonals"
     rows, size = len(source.row_starts) - 1, source.words.dtype.itemsize
-    planes = np.count_nonzero(~found.constant)
+    planes = list(found.diagonals.values()).count(None)
     larger = planes * rows * size > found.entries * (size + _INDEX_BYTES)
-    if compact and (larger or not 0 < len(found.offsets) * rows <= _MOST_PADDING * found.entries):
+    padded = len(found.diagonals) * rows
+    if compact and (larger or not 0 < padded <= _MOST_PADDING * found.entries):
         return "its diagonals are mostly empty"
     return None
 
 
 def build_diagonals(source: CompressedRows, found: Survey, dtype: np.dtype[Any]) -> Diagonals:
     """Convert a matrix to which there is no `objection`."""
-    assert found.offsets is not None
+    assert found.diagonals is not None
     device, rows = source.words.device, len(source.row_starts) - 1
-    offsets, varying = found.offsets, ~found.constant
-    padded, stored = -(-rows // WARP) * WARP, np.count_nonzero(varying) * rows
-    dictionary = find_dictionary(source.words[: found.entries], int(stored))
-    mask = np.dtype(np.uint8 if len(offsets) <= 8 else np.uint32)
-    present = Buffer.empty(device, (-(-len(offsets) // (8 * mask.itemsize)), padded), mask)
+    offsets = tuple(found.diagonals)
+    varying = [offset for offset, word in found.diagonals.items() if word is None]
+    words = [word for word in found.diagonals.values() if word is not None]
+    constants = tuple(np.array(words, source.words.dtype).view(dtype))
+    warps, parts, stored = -(-rows // WARP), -(-len(offsets) // PART), len(varying) * rows
+    dictionary = find_dictionary(source.words[: found.entries], stored)
+    present = Buffer.empty(device, (parts, warps * WARP), np.uint8)
+    launch = _fill.over((warps, parts, WARP))
 
-    def fill(mirrored: Any) -> Diagonals | None:
-        own = varying & ~mirrored
-        planes = np.where(own, np.cumsum(own) - 1, -1)
-        table = transfer.write(
-            np.array([offsets, planes, np.where(mirrored, planes[::-1], -1)]), device
-        )
-        values = allocate_values((int(own.sum()), padded), source.words, dictionary)
-        _fill.over(padded)(source, table, present, values, None)
-        if mirrored.any():
+    def fill(mirrored: set[int]) -> Diagonals | None:
+        planes = {o: plane for plane, o in enumerate(o for o in varying if o not in mirrored)}
+        lines = [(o, planes.get(o, -1), planes[-o] if o in mirrored else -1) for o in offsets]
+        table = transfer.write(np.array(lines, np.int64).reshape(-1, 3), device)
+        values = allocate_values((len(planes), warps * WARP), source.words, dictionary)
+        launch(source, table, present, values, None)
+        if mirrored:
             unequal = transfer.zeros(device, 1, bool)
-            _fill.over(padded)(source, table, present, values, unequal)
+            launch(source, table, present, values, unequal)
             if transfer.read(unequal)[0]:
                 return None
-        sources = "".join(np.where(own, _STORED, np.where(mirrored, _MIRRORED, _CONSTANT)).tolist())
-        constants = tuple(found.words[found.constant].view(dtype))
-        return Diagonals(present, values.view(dtype), tuple(offsets.tolist()), constants, sources)
+        kinds = [
+            _STORED if o in planes else _MIRRORED if o in mirrored else _CONSTANT for o in offsets
+        ]
+        return Diagonals(present, values.view(dtype), offsets, constants, "".join(kinds))
 
     large = stored * dtype.itemsize > device.tuning.cache_bytes
-    symmetric = large and rows == source.width and np.array_equal(offsets, -offsets[::-1])
-    built = symmetric and fill(varying & varying[::-1] & (offsets < 0))
-    built = built or fill(np.zeros_like(varying))
+    symmetric = large and rows == source.width and offsets == tuple(-o for o in reversed(offsets))
+    built = symmetric and fill({o for o in varying if o < 0 and -o in varying})
+    built = built or fill(set())
     assert built
     return built

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,34 +10,35 @@ from numpy.typing import NDArray
 from lanework.lang import atomic
 from lanework.lang.function import func
 from lanework.lang.intrinsics import index
-from lanework.lang.types import Array, Scalar
+from lanework.lang.types import WARP, Array, Scalar
 from lanework.runtime import transfer
 from lanework.runtime.kernel import kernel
-from lanework.sparse.formats import LONGEST_SHORT_ROW, SEGMENT
+from lanework.sparse.formats import LONGEST_SHORT_ROW, PART, SEGMENT
 from lanework.sparse.formats.compressed import CompressedRows, UnsortedError
 from lanework.sparse.formats.small_set import SLOTS, find_or_add
 
 # The census has a row of counters, then for each diagonal its key, and the bits that were seen set
 # and seen clear in its values.
 _COUNTERS, _KEYS, _SET, _CLEAR = range(4)
-_BAD_ROW, _BAD_COLUMN, _UNSORTED, _SCATTERED, _LONG_ROWS, _SEGMENTS, _ENTRIES = range(COUNTERS := 7)
+_BAD_ROW, _BAD_COLUMN, _UNSORTED, _SCATTERED, _LONG_ROWS, _SEGMENTS, _ENTRIES, _GAP = range(8)
+COUNTERS = 8
 # So many rows go first, to fill the census. The rest then seldom have to write to it.
-_SAMPLE = 256
+_SAMPLE, _SAMPLED_FROM = 256, 4096
 
 
 @dataclass(frozen=True)
 class Survey:
-    """What a matrix holds. `offsets` is None if its entries are not on a few diagonals.
+    """What a matrix holds.
 
-    For each diagonal, `words` has the bits of its value, where `constant` says that it has but one.
+    If its entries are on a few diagonals, `diagonals` maps their offsets, in ascending order, to
+    the bits of the one value that each has, or to None where it has several. The main diagonal
+    counts a gap as a value, so that one number can stand for all of it.
     """
 
     entries: int
     long_rows: int
     segments: int
-    offsets: NDArray[np.int64] | None
-    constant: NDArray[np.bool_]
-    words: NDArray[Any]
+    diagonals: dict[int, int | None] | None
 
 
 @func
@@ -63,24 +63,33 @@ def _note_entry(census: Array, key: int, word: Scalar) -> bool:
 
 
 @kernel(checked=False)
-def _survey(source: CompressedRows, step: int, census: Array) -> None:
-    row, rows, counters = index() * step, len(source.row_starts) - 1, census[_COUNTERS]
+def _survey(source: CompressedRows, step: int, parts: int, census: Array) -> None:
+    warp, part, lane = index()
+    row, rows = (warp * WARP + lane) * step, len(source.row_starts) - 1
+    counters = census[_COUNTERS]
+    if row >= rows:
+        return
     start, stop = int(source.row_starts[row]), int(source.row_starts[row + 1])
     if not 0 <= start <= stop <= len(source.columns) or (row == 0 and start != 0):
         counters[_BAD_ROW] = 1
         return
+    if start == stop:
+        counters[_GAP] = 1
     if row == rows - 1:
         counters[_ENTRIES] = stop
     if stop - start > LONGEST_SHORT_ROW:
         counters[_SCATTERED] = 1
-        if step == 1:
+        if step == 1 and part == 0:
             atomic.add(counters, _LONG_ROWS, 1)
             atomic.add(counters, _SEGMENTS, -(-(stop - start) // SEGMENT))
         return
-    previous, banded = -1, counters[_SCATTERED] == 0
-    for entry in range(start, stop):
+    first, banded = min(start + part * PART, stop), counters[_SCATTERED] == 0
+    previous = int(source.columns[first - 1]) if first > start else -1
+    for entry in range(first, stop if part == parts - 1 else min(first + PART, stop)):
         column = int(source.columns[entry])
         check_column(source, column, previous, counters)
+        if previous < row < column or (entry == stop - 1 and column < row):
+            counters[_GAP] = 1
         previous = column
         if banded and not _note_entry(census, column - row + rows, np.uint64(source.words[entry])):
             counters[_SCATTERED], banded = 1, False
@@ -90,23 +99,22 @@ def survey(source: CompressedRows) -> Survey:
     """Check a matrix, but for the columns of its long rows, and describe it."""
     rows = len(source.row_starts) - 1
     census = transfer.zeros(source.columns.device, (4, SLOTS), np.uint64)
-    if rows >= 2 * _SAMPLE:
-        _survey.over(_SAMPLE)(source, rows // _SAMPLE, census)
-    _survey.over(rows)(source, 1, census)
-    counters, keys, seen_set, seen_clear = transfer.read(census)
+    parts = min(len(source.columns) // max(rows, 1), LONGEST_SHORT_ROW) // PART + 1
+    if rows >= _SAMPLED_FROM:
+        _survey.over((_SAMPLE // WARP, parts, WARP))(source, rows // _SAMPLE, parts, census)
+    _survey.over((-(-rows // WARP), parts, WARP))(source, 1, parts, census)
+    found = transfer.read(census)
+    counters, diagonals = found[_COUNTERS, :COUNTERS].tolist(), None
     raise_problem(source, counters)
-    slots = keys.argsort()[SLOTS - np.count_nonzero(keys) :]
-    return Survey(
-        entries=int(counters[_ENTRIES]),
-        long_rows=int(counters[_LONG_ROWS]),
-        segments=int(counters[_SEGMENTS]),
-        offsets=None if counters[_SCATTERED] else keys[slots].astype(np.int64) - rows,
-        constant=(seen_set & seen_clear)[slots] == 0,
-        words=seen_set[slots].astype(source.words.dtype),
-    )
+    if not counters[_SCATTERED]:
+        used = sorted(found[_KEYS:].take(found[_KEYS].nonzero()[0], axis=1).T.tolist())
+        diagonals = {key - rows: None if ones & zeros else ones for key, ones, zeros in used}
+        if counters[_GAP] and 0 in diagonals:
+            diagonals[0] = None
+    return Survey(counters[_ENTRIES], counters[_LONG_ROWS], counters[_SEGMENTS], diagonals)
 
 
-def raise_problem(source: CompressedRows, counters: NDArray[np.uint64]) -> None:
+def raise_problem(source: CompressedRows, counters: NDArray[np.uint64] | list[int]) -> None:
     """Raise what `check_column` or the survey noted."""
     if counters[_BAD_ROW]:
         raise ValueError(
