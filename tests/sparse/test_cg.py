@@ -1,5 +1,7 @@
 """`cg`: SciPy's behaviour, and a status of 0 that can be trusted."""
 
+import warnings
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -94,13 +96,13 @@ def test_jacobi_on_a_constant_diagonal_is_the_same_in_each_format(dtype):
     assert_same_bits(by_diagonals[0], by_slices[0])
 
 
-@pytest.mark.filterwarnings("ignore:cg failed")
 @pytest.mark.parametrize("row", [0, 5, 99])
 def test_jacobi_with_a_gap_in_a_constant_diagonal_is_the_same_in_each_format(row):
     A, b = line(100), noise(100)
     A[row, row] = 0
     A.eliminate_zeros()
-    assert_same_bits(*(cg(Matrix(A, f), b, M="jacobi", maxiter=5)[0] for f in ("dia", "sell")))
+    with warnings.catch_warnings(action="ignore"):
+        assert_same_bits(*(cg(Matrix(A, f), b, M="jacobi", maxiter=5)[0] for f in ("dia", "sell")))
 
 
 def test_long_rows_give_the_same_bits_on_each_device():
