@@ -219,8 +219,8 @@ class Recurrence:
                 self._measuring.sweep, vectors, self.b, product, tuple(scales)
             )
             squares = transfer.read(self._measuring.totals())[1:].tolist()
-            used = [scales[0], *(scales[0] * scale for scale in scales[1:3]), *scales[3:]]
-            norms = [math.sqrt(square) / scale for square, scale in zip(squares, used, strict=True)]
+            norms = [math.sqrt(sum_) / scale for sum_, scale in zip(squares, scales, strict=True)]
+            norms[1:3] = [norm / scales[0] for norm in norms[1:3]]
             better = [
                 _rescaled(scale, square, safe)
                 for scale, square in zip(scales, squares, strict=True)
