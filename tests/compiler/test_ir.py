@@ -9,7 +9,7 @@ import pytest
 
 import lanework as lw
 from lanework.compiler import ir
-from lanework.compiler.codegen.llvm import emit_llvm
+from lanework.compiler.codegen.llvm import Processor, emit_llvm
 from lanework.compiler.frontend import translate
 from lanework.compiler.ir.printing import format_program
 from lanework.compiler.ir.serialization import from_data, to_data
@@ -87,7 +87,8 @@ def test_a_program_survives_json_before_and_after_the_passes(sample):
 def test_a_copy_compiles_to_the_same_text(sample):
     program = program_of(sample)
     copy = through_json(program)
-    assert emit_llvm(lower(copy), False) == emit_llvm(lower(program), False)
+    processor = Processor(wide=False, fast_gathers=False)
+    assert emit_llvm(lower(copy), processor) == emit_llvm(lower(program), processor)
 
 
 def test_printing_shows_names_types_regions_and_source_lines():
@@ -231,6 +232,6 @@ def test_kernels_compile_for_aarch64(sample):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = Target("aarch64-unknown-linux-gnu", "generic")
-    code = compile_object(emit_llvm(lower(program_of(sample)), target.scalar_gathers), target)
+    code = compile_object(emit_llvm(lower(program_of(sample)), target.processor), target)
     elf_machine = int.from_bytes(code[18:20], "little")
     assert (code[:4], elf_machine) == (b"\x7fELF", 183)

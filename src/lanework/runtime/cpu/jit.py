@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import llvmlite
 import llvmlite.binding as llvm
 
+from lanework.compiler.codegen.llvm import Processor
 from lanework.runtime.cache import cached
 
 _LIBRARY_NUMBERS = itertools.count()
@@ -24,9 +25,10 @@ class Target(NamedTuple):
     features: str = ""
 
     @property
-    def scalar_gathers(self) -> bool:
-        """Whether 32 plain loads beat gather instructions, as they do before Sapphire Rapids."""
-        return "+avx512fp16" not in self.features
+    def processor(self) -> Processor:
+        """What the code's shape depends on. Gathers are slow before Sapphire Rapids."""
+        features = self.features.split(",")
+        return Processor(wide="+avx512f" in features, fast_gathers="+avx512fp16" in features)
 
 
 @functools.cache

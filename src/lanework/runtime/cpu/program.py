@@ -28,7 +28,7 @@ class CpuProgram:
 
     def __init__(self, lowered: Lowered) -> None:
         program, layout = lowered.program, argument_format(lowered)
-        self._library = jit.load(emit_llvm(lowered, jit.host_target().scalar_gathers), ["run"])
+        self._library = jit.load(emit_llvm(lowered, jit.host_target().processor), ["run"])
         self._run = _Run(self._library["run"])
         self._pack_arguments = struct.Struct(layout).pack
         self._pack_job = struct.Struct(pool.JOB + layout).pack

@@ -54,17 +54,20 @@ class Slices(NamedTuple):
     def row_sum(self, row: int, term: Any, x: Any, y: Array) -> Scalar:
         """Add up a row's terms in the type of `y`, which holds the long rows' sums already."""
         kind, first = y.dtype.type, row - lane()
-        position, length = int(self.starts[row // WARP]), int(self.lengths[row])
+        position, length = int(self.starts[row // WARP]), self.lengths[row]
         taken = first + int(self.lanes[1, row])
         total = kind(0)
-        for done in range(0, warp.shuffle(length, 0), self.batch):
+        for done in range(0, int(self.lengths[first]), self.batch):
+            places: tuple[Any, ...] = ()
+            for k in unroll(self.batch):
+                there = np.uint8(done + k) < length
+                places += ((there, position + lane()),)
+                position += popcount(warp.ballot(there))
             # The loads of a batch go out together, before the first is waited for.
             entries: tuple[Any, ...] = ()
-            for k in unroll(self.batch):
-                there, place = done + k < length, position + lane()
+            for there, place in places:
                 value = kind(self.values.get(place)) if there else kind(0)
                 entries += ((there, value, self.columns[place] if there else 0),)
-                position += popcount(warp.ballot(there))
             for addend in tuple(term(e[1], e[2], taken, x) if e[0] else kind(0) for e in entries):
                 total += addend
         own = self.lanes[0, row]

@@ -5,5 +5,6 @@ unit is a block, or in a launch by ``over`` a warp of the last axis.
 """
 
 from lanework.compiler.codegen.llvm.entry import emit_llvm
+from lanework.compiler.codegen.llvm.processor import Processor
 
-__all__ = ["emit_llvm"]
+__all__ = ["Processor", "emit_llvm"]

@@ -6,7 +6,7 @@ Idle lanes compute too, on whatever they hold, so nothing here may trap or give 
 from __future__ import annotations
 
 from lanework.compiler.codegen.llvm.text import Function, Ref, element_of
-from lanework.compiler.codegen.llvm.warp import FULL, Warp
+from lanework.compiler.codegen.llvm.warp import Warp
 from lanework.compiler.ir import INT32, OPERATIONS, DType, Op, identity
 from lanework.lang.types import WARP
 
@@ -14,7 +14,7 @@ from lanework.lang.types import WARP
 def emit_pure(warp: Warp, op: Op) -> None:
     """Compute an operation: on scalars where its result is held so, else on vectors."""
     if run := warp.run_length(op.result):
-        lanes = range(0, WARP, run)
+        lanes = range(0, warp.lanes, run)
         rows = ([warp.scalar(value, lane) for value in op.operands] for lane in lanes)
         warp.define(op.result, [_compute(warp.code, op, row, op.result.dtype) for row in rows])
         return
@@ -67,7 +67,7 @@ def _divide(code: Function, op: Op, a: Ref, b: Ref) -> Ref:
         return code.op(name, a, b)
     traps = code.op("icmp ule", code.op("add", b, 1), 1) if signed else code.op("icmp eq", b, 0)
     b = code.select(traps, b.like(1), b)
-    if not a.lanes or a.element == "i64":
+    if a.lanes <= 1 or a.element == "i64":
         return code.op(name, a, b)
     # No processor divides vectors of integers, and a double's quotient of two 32-bit ones never
     # rounds up to the next whole number.
@@ -100,7 +100,7 @@ def emit_collective(warp: Warp, op: Op) -> None:
     if op.opcode == "warp_ballot":
         warp.define(op.result, [code.bits(warp.within(vector))])
         return
-    if warp.mask != FULL:
+    if warp.mask != warp.full:
         idle = identity(op.attr, dtype).constant if op.attr else 0
         vector = code.select(warp.mask, vector, vector.like(idle))
     if op.opcode == "warp_reduce":
@@ -111,10 +111,18 @@ def emit_collective(warp: Warp, op: Op) -> None:
         picked = code.extract(vector, warp.scalar(op.operands[1]))
         warp.define(op.result, [warp.resize(picked, op.result.dtype)])
     else:
+        warp.define(op.result, _permute(warp, vector, warp.vector(op.operands[1], INT32)))
+
+
+def _permute(warp: Warp, vector: Ref, sources: Ref) -> Ref:
+    code = warp.code
+    if vector.element == "i1" or (warp.processor.wide and vector.element in ("i32", "float")):
         # LLVM knows this form as a permutation.
-        sources = warp.vector(op.operands[1], INT32)
-        picked_lanes = [code.extract(vector, code.extract(sources, lane)) for lane in range(WARP)]
-        warp.define(op.result, code.pack(picked_lanes))
+        return code.pack([code.extract(vector, code.extract(sources, n)) for n in range(WARP)])
+    # Left to itself, LLVM would store the whole vector once for each lane.
+    table = code.variable(vector.element, WARP)
+    code.do(f"store volatile {vector}, {table}")
+    return code.load_each(table, vector.element, sources)
 
 
 def _scan(code: Function, dtype: DType, vector: Ref) -> Ref:

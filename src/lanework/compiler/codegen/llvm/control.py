@@ -10,13 +10,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from lanework.compiler.analysis.uniformity import Split
 from lanework.compiler.codegen.llvm import arithmetic, memory
+from lanework.compiler.codegen.llvm.guards import Guarded, emit_guarded, find_guarded
+from lanework.compiler.codegen.llvm.strips import Stretch, divide, emit_strips
 from lanework.compiler.codegen.llvm.text import Ref, literal
-from lanework.compiler.codegen.llvm.warp import EMPTY, FULL, Slot, Warp
+from lanework.compiler.codegen.llvm.warp import Slot, Warp
 from lanework.compiler.ir import OPERATIONS, Op, walk
 from lanework.compiler.ir.operations import WARP_OPERATIONS
-from lanework.lang.types import WARP
 
 _SHORT_ARM = 16
 
@@ -48,34 +48,62 @@ class Control:
         self.code = warp.code
         self.done = done
         self.depart = depart
-        self.leaving = warp.lowered.uniformity.leaving
         self.open: list[_Open] = []
+        # False inside either copy of some guarded operations, so that copies do not multiply.
+        self.hopeful = not warp.processor.wide and warp.lanes > 1
 
     def body(self, ops: list[Op]) -> None:
         """Write operations. If they end in a jump, so does the code."""
+        for part in divide(self.warp, ops):
+            if isinstance(part, Stretch):
+                self.stretch(part)
+                continue
+            for item in find_guarded(self.warp, part) if self.hopeful else part:
+                if isinstance(item, Guarded):
+                    self.guarded(item)
+                else:
+                    self.operation(item)
+
+    def operation(self, op: Op) -> None:
+        """Write one operation."""
         warp = self.warp
-        for op in ops:
-            match op.opcode:
-                case "parameter" | "position":
-                    pass
-                case "if" | "scope" | "loop":
-                    self.region(op)
-                case "exit" | "repeat" | "return":
-                    self.jump(op)
-                case "load":
-                    memory.emit_load(warp, op)
-                case "store":
-                    memory.emit_store(warp, op)
-                case "atomic":
-                    memory.emit_atomic(warp, op)
-                case "check":
-                    memory.emit_check(warp, op)
-                case "halted":
-                    warp.define(op.result, [self.halted(op)])
-                case opcode if opcode in WARP_OPERATIONS:
-                    arithmetic.emit_collective(warp, op)
-                case _:
-                    arithmetic.emit_pure(warp, op)
+        match op.opcode:
+            case "parameter" | "position":
+                pass
+            case "if" | "scope" | "loop":
+                self.region(op)
+            case "exit" | "repeat" | "return":
+                self.jump(op)
+            case "load":
+                memory.emit_load(warp, op)
+            case "store":
+                memory.emit_store(warp, op)
+            case "atomic":
+                memory.emit_atomic(warp, op)
+            case "check":
+                memory.emit_check(warp, op)
+            case "halted":
+                warp.define(op.result, [self.halted(op)])
+            case opcode if opcode in WARP_OPERATIONS:
+                arithmetic.emit_collective(warp, op)
+            case _:
+                arithmetic.emit_pure(warp, op)
+
+    def stretch(self, stretch: Stretch) -> None:
+        """Write some operations strip by strip."""
+
+        def write(strip: Warp, done: str) -> None:
+            Control(strip, done, self.depart).body(stretch.ops)
+
+        emit_strips(self.warp, stretch, write)
+        if stretch.ops[-1].opcode == "return":
+            self.code.goto(self.onward())
+
+    def guarded(self, guarded: Guarded) -> None:
+        """Write some operations with masks and without."""
+        self.hopeful = False
+        emit_guarded(self.warp, guarded, self.operation)
+        self.hopeful = True
 
     def halted(self, op: Op) -> Ref:
         """Say whether every running lane has faulted. Until then the faulted ones do no harm."""
@@ -83,7 +111,7 @@ class Control:
         if op.attr == "block":
             return warp.block_faulted
         faulted = code.load(code.offset(warp.faulted, "i32", warp.number), "i32")
-        running = code.bits(warp.mask)
+        running = warp.warp_bits(warp.mask)
         return code.op("icmp eq", code.op("and", faulted, running), running)
 
     def onward(self, target: Op | None = None) -> str:
@@ -105,28 +133,28 @@ class Control:
                 code.store(region.running, warp.mask)
             code.goto(region.head)
         else:
-            assign(warp, op, region.results, blend=self.leaving[region.op] == Split.LANES)
+            assign(warp, op, region.results, blend=warp.diverges(region.op))
             if region.arrived:
-                before = code.load(region.arrived, "i1", WARP)
+                before = code.load(region.arrived, "i1", warp.lanes)
                 code.store(region.arrived, code.op("or", before, warp.mask))
             code.goto(self.onward(region.op))
-            region.waiting |= self.leaving[op] == Split.LANES
+            region.waiting |= warp.diverges(op)
 
     def region(self, op: Op) -> None:
         """Write an if, a scope or a loop."""
         warp, code, entered = self.warp, self.code, self.warp.mask
-        divergent = self.leaving[op] == Split.LANES
+        divergent = warp.diverges(op)
         inside = set(walk([op]))
         jumps = [each for each in inside if OPERATIONS[each.opcode].form == "jump"]
         escapes = [jump for jump in jumps if jump.attr not in inside]
-        leaks = any(self.leaving[jump] == Split.LANES for jump in escapes)
+        leaks = any(warp.diverges(jump) for jump in escapes)
         end = code.fresh("end")
-        arrived = code.variable("i1", WARP) if leaks else None
+        arrived = code.variable("i1", warp.lanes) if leaks else None
         region = _Open(op, end, False, [warp.slot(value) for value in op.results], arrived)
         if arrived:
-            code.store(arrived, EMPTY)
+            code.store(arrived, literal(0, "i1", warp.lanes))
         for slot in region.results if divergent else ():
-            warp.write(slot, literal(0, slot.element, slot.lanes))
+            warp.clear(slot)
         self.open.append(region)
         if op.opcode == "loop":
             self.loop(region, divergent, shrinks=divergent or leaks)
@@ -143,7 +171,7 @@ class Control:
                 self.body(arm)
         self.open.pop()
         code.begin(end)
-        warp.mask = code.load(arrived, "i1", WARP) if arrived else entered
+        warp.mask = code.load(arrived, "i1", warp.lanes) if arrived else entered
         if arrived:
             code.leave_unless(code.any(warp.mask), self.onward())
         for value, slot in zip(op.results, region.results, strict=True):
@@ -157,12 +185,12 @@ class Control:
         for slot, variable, start in zip(region.variables, op.variables, op.operands, strict=True):
             warp.write(slot, warp.shaped_like(variable, start))
         if shrinks:
-            region.running = code.variable("i1", WARP)
+            region.running = code.variable("i1", warp.lanes)
             code.store(region.running, warp.mask)
         code.goto(region.head)
         code.begin(region.head)
         if region.running:
-            warp.mask = code.load(region.running, "i1", WARP)
+            warp.mask = code.load(region.running, "i1", warp.lanes)
         for variable, slot in zip(op.variables, region.variables, strict=True):
             warp.define(variable, warp.read(slot))
         self.body(op.bodies[0])
@@ -171,11 +199,18 @@ class Control:
         """Write both arms of an if, one after the other, each for its own lanes."""
         warp, code = self.warp, self.code
         condition = warp.vector(region.op.operands[0])
-        masks = warp.within(condition), warp.within(code.op("xor", condition, FULL))
+        masks = warp.within(condition), warp.within(code.op("xor", condition, warp.full))
         region.waiting = True
-        for arm, mask, after in zip(region.op.bodies, masks, (code.fresh("no"), end), strict=True):
+        arms = list(zip(region.op.bodies, masks, strict=True))
+        bare = [each for each in arms if len(each[0]) == 1 and each[0][0].attr is region.op]
+        if bare and not region.arrived:
+            # An arm that only names its results gives them to every lane, for the other to replace.
+            arms.remove(bare[-1])
+            assign(warp, bare[-1][0][0], region.results, blend=False)
+        for arm, mask in arms:
+            after = end if arm is arms[-1][0] else code.fresh("no")
             region.resume, warp.mask = after, mask
-            if not self.is_short(arm):
+            if mask != warp.full and not self.is_short(arm):
                 code.leave_unless(code.any(mask), after)
             self.body(arm)
             if after != end:

@@ -6,8 +6,9 @@ from lanework.compiler.codegen.abi import argument_format, field_offsets, parame
 from lanework.compiler.codegen.llvm.control import Control
 from lanework.compiler.codegen.llvm.memory import element_in_memory
 from lanework.compiler.codegen.llvm.phases import Phases
+from lanework.compiler.codegen.llvm.processor import Processor
 from lanework.compiler.codegen.llvm.text import Ref, element_of, literal, sequence
-from lanework.compiler.codegen.llvm.warp import FULL, Warp
+from lanework.compiler.codegen.llvm.warp import Warp
 from lanework.compiler.ir import BOOL, walk
 from lanework.compiler.passes import Lowered
 from lanework.lang.types import WARP
@@ -18,9 +19,9 @@ _WORTH_TWO_COPIES = 600
 _FIRST, _STOP = Ref("i64", 0, "%first"), Ref("i64", 0, "%stop")
 
 
-def emit_llvm(lowered: Lowered, scalar_gathers: bool) -> str:
-    """Return a program as an LLVM module. `scalar_gathers` is for processors with slow gathers."""
-    entry = _Entry(Warp(lowered, scalar_gathers))
+def emit_llvm(lowered: Lowered, processor: Processor) -> str:
+    """Return a program as an LLVM module."""
+    entry = _Entry(Warp(lowered, processor))
     if lowered.program.block is None:
         entry.rows()
     else:
@@ -116,7 +117,7 @@ class _Entry:
         with code.count(first, stop) as number:
             start, done = code.op("mul", number, WARP), code.fresh("done")
             self.enter([*position, start])
-            warp.mask = FULL
+            warp.mask = warp.full
             if masked:
                 left = code.intrinsic("smin", code.op("sub", self.grid[-1], start), literal(WARP))
                 count = code.shuffle(code.pack([code.cast("trunc", left, "i8")]), [0] * WARP)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from lanework.compiler.codegen.abi import SHAPE_WORDS
 from lanework.compiler.codegen.llvm.arithmetic import combine, reduce
 from lanework.compiler.codegen.llvm.text import Function, Ref, element_of, literal, sequence
-from lanework.compiler.codegen.llvm.warp import FULL, Held, Warp
+from lanework.compiler.codegen.llvm.warp import Held, Warp
 from lanework.compiler.ir import BOOL, INT32, INT64, Memory, Op, identity
 from lanework.lang.types import WARP
 
@@ -43,10 +43,12 @@ class _Access:
         self.local = op.memory.space == "local"
         if self.local:
             start = self.code.op("mul", warp.number, op.memory.size * WARP)
+            start = self.code.op("add", start, warp.first)
             self.base = self.code.offset(self.base, self.element, start)
         self.active = warp.within(warp.vector(self.guard))
         self.pattern = warp.pattern(self.offset)
         self.run = warp.run_length(self.offset)
+        self.uniform = warp.is_uniform(self.offset)
 
     def address(self, lane: int) -> Ref:
         return self.code.offset(self.base, self.element, self.warp.scalar(self.offset, lane))
@@ -61,28 +63,32 @@ class _Access:
     def offsets(self) -> Ref:
         offsets = self.warp.vector(self.offset, INT64 if self.memory.wide else INT32)
         if self.local:
-            offsets = self.code.op("add", self.code.op("mul", offsets, WARP), sequence(range(WARP)))
+            lanes = sequence(range(self.warp.lanes))
+            offsets = self.code.op("add", self.code.op("mul", offsets, WARP), lanes)
         return offsets
 
     def runs(self) -> list[list[int]]:
         """List the lanes of each run in the order of their addresses."""
         step = self.pattern.stride or 1
-        return [list(range(first, first + self.run))[::step] for first in range(0, WARP, self.run)]
+        firsts = range(0, self.warp.lanes, self.run)
+        return [list(range(first, first + self.run))[::step] for first in firsts]
 
     def part(self, vector: Ref, lanes: list[int]) -> Ref:
-        return vector if lanes == list(range(WARP)) else self.code.shuffle(vector, lanes)
+        return vector if lanes == list(range(vector.lanes)) else self.code.shuffle(vector, lanes)
 
 
 def emit_load(warp: Warp, op: Op) -> None:
     """Read an array."""
     access, code = _Access(warp, op), warp.code
     held: Held
-    if access.local and access.pattern.uniform:
-        held = code.load(access.row(), access.element, WARP)
+    if access.local and access.uniform:
+        held = code.load(access.row(), access.element, warp.lanes)
         if not access.guard.constant:
             held = code.select(access.active, held, held.like(0))
     elif warp.run_length(op.result):
         held = [_load_scalar(access, lanes) for lanes in access.runs()]
+    elif warp.lanes == 1:
+        held = code.pack([_load_scalar(access, [0])])
     elif is_consecutive(warp, op):
         held = _load_runs(access)
     else:
@@ -97,10 +103,10 @@ def emit_load(warp: Warp, op: Op) -> None:
 
 def _load_scalar(access: _Access, lanes: list[int]) -> Ref:
     code, address = access.code, access.address(lanes[0])
-    if access.run == WARP and access.warp.pattern(access.guard).uniform:
+    if access.uniform and access.warp.is_uniform(access.guard):
         if not access.guard.constant:
             address = code.select(access.warp.scalar(access.guard), address, _ZEROS)
-    elif access.active != FULL:
+    elif access.active != access.warp.full:
         address = code.select(code.any(access.part(access.active, lanes)), address, _ZEROS)
     return code.load(address, access.element)
 
@@ -109,7 +115,7 @@ def _load_runs(access: _Access) -> Ref:
     code, zero, parts = access.code, literal(0, access.element, access.run), []
     for lanes in access.runs():
         address = access.address(lanes[0])
-        if access.active == FULL:
+        if access.active == access.warp.full:
             part = code.load(address, access.element, access.run)
         else:
             name, mask = f"llvm.masked.load.{zero.suffix}.p0", access.part(access.active, lanes)
@@ -122,64 +128,73 @@ def _load_runs(access: _Access) -> Ref:
 
 
 def _gather(access: _Access) -> Ref:
-    code, offsets, zero = access.code, access.offsets(), literal(0, access.element, WARP)
-    if not access.warp.scalar_gathers and access.memory.dtype.itemsize >= 4:
+    code, offsets = access.code, access.offsets()
+    zero = literal(0, access.element, offsets.lanes)
+    if access.warp.processor.fast_gathers and access.memory.dtype.itemsize >= 4:
         addresses = code.offset(access.base, access.element, offsets)
         name = f"llvm.masked.gather.{zero.suffix}.{addresses.suffix}"
         return code.call(name, zero, addresses, _UNALIGNED, access.active, zero)
+    if access.active == access.warp.full:
+        if offsets.lanes == WARP:
+            return code.load_each(access.base, access.element, offsets)
+        # Where the offsets were just loaded, LLVM then loads them one by one instead.
+        places = (code.extract(offsets, lane) for lane in range(offsets.lanes))
+        each = [code.offset(access.base, access.element, place) for place in places]
+        return code.pack([code.load(address, access.element) for address in each])
     # Idle lanes read the first element, which exists if any lane is active. That takes no branch.
-    base = access.base
-    if access.active != FULL:
-        offsets = code.select(access.active, offsets, offsets.like(0))
-        base = code.select(code.any(access.active), base, _ZEROS)
-    # Through memory: loading an offset is cheaper than taking it out of a vector.
-    spill = code.variable(offsets.element, WARP)
-    code.do(f"store volatile {offsets}, {spill}")
-    scalars = []
-    for lane in range(WARP):
-        place = code.offset(spill, offsets.element, literal(lane))
-        offset = code.make(offsets.element, 0, f"load volatile {offsets.element}, {place}")
-        scalars.append(code.load(code.offset(base, access.element, offset), access.element))
-    vector = code.pack(scalars)
-    return vector if access.active == FULL else code.select(access.active, vector, zero)
+    offsets = code.select(access.active, offsets, offsets.like(0))
+    if access.guard.constant:
+        return code.load_each(access.base, access.element, offsets)
+    base = code.select(code.any(access.active), access.base, _ZEROS)
+    return code.select(access.active, code.load_each(base, access.element, offsets), zero)
 
 
 def emit_store(warp: Warp, op: Op) -> None:
     """Write an array. Where lanes write one element, the last one wins."""
     access, code, value = _Access(warp, op), warp.code, op.operands[2]
-    if access.pattern.uniform and not access.local:
+    if access.uniform and not access.local:
         with code.when(code.any(access.active)):
-            if warp.pattern(value).uniform:
+            if warp.is_uniform(value):
                 scalar = warp.scalar(value)
             else:
-                last = code.op("xor", code.intrinsic("ctlz", code.bits(access.active)), WARP - 1)
-                scalar = code.extract(warp.vector(value), last)
+                idle = code.intrinsic("ctlz", code.bits(access.active))
+                scalar = code.extract(warp.vector(value), code.op("xor", idle, warp.lanes - 1))
             code.store(access.address(0), code.cast("zext", scalar, access.element))
         return
     vector = code.cast("zext", warp.vector(value), access.element)
-    if access.pattern.uniform:
+    if access.uniform:
         row = access.row()
-        code.store(row, code.select(access.active, vector, code.load(row, access.element, WARP)))
+        old = code.load(row, access.element, warp.lanes)
+        code.store(row, code.select(access.active, vector, old))
     elif is_consecutive(warp, op):
         for lanes in access.runs():
             part, address = access.part(vector, lanes), access.address(lanes[0])
-            if access.active == FULL:
+            if access.active == access.warp.full:
                 code.store(address, part)
             else:
-                name, mask = (
-                    f"llvm.masked.store.{part.suffix}.p0",
-                    access.part(access.active, lanes),
-                )
-                code.call(name, None, part, address, _UNALIGNED, mask)
+                _store_masked(warp, address, part, access.part(access.active, lanes))
     else:
         offsets, values = _lane_reader(code, access.offsets()), _lane_reader(code, vector)
         with code.each_lane(access.active) as lane:
             code.store(code.offset(access.base, access.element, offsets(lane)), values(lane))
 
 
+def _store_masked(warp: Warp, address: Ref, vector: Ref, mask: Ref) -> None:
+    code, name = warp.code, f"llvm.masked.store.{vector.suffix}.p0"
+    if warp.processor.wide:
+        code.call(name, None, vector, address, _UNALIGNED, mask)
+        return
+    # Without mask registers a masked store costs up to ten plain ones, and most masks are full.
+    every = code.all(mask)
+    with code.when(every):
+        code.store(address, vector)
+    with code.when(code.op("xor", every, 1)):
+        code.call(name, None, vector, address, _UNALIGNED, mask)
+
+
 def _lane_reader(code: Function, vector: Ref) -> Callable[[Ref], Ref]:
     """Put a vector in memory, to be read one lane at a time in a loop."""
-    spill = code.variable(vector.element, WARP)
+    spill = code.variable(vector.element, vector.lanes)
     code.store(spill, vector)
     return lambda lane: code.load(code.offset(spill, vector.element, lane), vector.element)
 
@@ -189,7 +204,7 @@ def emit_atomic(warp: Warp, op: Op) -> None:
     access, code = _Access(warp, op), warp.code
     operands = [warp.vector(value) for value in op.operands[2:]]
     how = {"add": "sum", "min": "min", "max": "max"}.get(op.attr[1])
-    if how and access.pattern.uniform and op.result not in warp.used:
+    if how and access.uniform and op.result not in warp.users:
         # One update for the warp: a counter that every thread adds to is the usual case.
         idle = operands[0].like(identity(how, op.memory.dtype).constant)
         total = reduce(code, how, op.memory.dtype, code.select(access.active, operands[0], idle))
@@ -197,13 +212,13 @@ def emit_atomic(warp: Warp, op: Op) -> None:
             _update(code, op, access.address(0), total)
         return
     offsets, *values = (_lane_reader(code, vector) for vector in (access.offsets(), *operands))
-    old = code.variable(access.element, WARP)
+    old = code.variable(access.element, warp.lanes)
     code.store(old, operands[0].like(0))
     with code.each_lane(access.active) as lane:
         address = code.offset(access.base, access.element, offsets(lane))
         found = _update(code, op, address, *(value(lane) for value in values))
         code.store(code.offset(old, access.element, lane), found)
-    warp.define(op.result, code.load(old, access.element, WARP))
+    warp.define(op.result, code.load(old, access.element, warp.lanes))
 
 
 def _update(code: Function, op: Op, address: Ref, *values: Ref) -> Ref:
@@ -247,7 +262,7 @@ def emit_check(warp: Warp, op: Op) -> None:
     def in_all_lanes() -> Ref:
         dtype = warp.lowered.narrowing.operand(op, value)
         passed = inside(*(warp.vector(each, dtype) for each in (value, start, stop)))
-        failed = warp.within(code.op("xor", passed, FULL))
+        failed = warp.within(code.op("xor", passed, warp.full))
         with code.when(code.any(failed), rarely=True):
             _record_fault(warp, op, failed)
         return passed
@@ -258,22 +273,23 @@ def emit_check(warp: Warp, op: Op) -> None:
         return
     # The two ends of each run speak for the lanes between them.
     ends = {0, run - 1} if any(warp.pattern(each).stride for each in op.operands) else {0}
-    verdicts = {first + end: in_lane(first + end) for first in range(0, WARP, run) for end in ends}
-    passed = code.variable("i1", WARP)
-    code.store(passed, FULL)
+    firsts = range(0, warp.lanes, run)
+    verdicts = {first + end: in_lane(first + end) for first in firsts for end in ends}
+    passed = code.variable("i1", warp.lanes)
+    code.store(passed, warp.full)
     all_passed = functools.reduce(functools.partial(code.op, "and"), verdicts.values())
     with code.when(code.op("xor", all_passed, 1), rarely=True):
         code.store(passed, in_all_lanes())
     if length := warp.run_length(op.result):
-        warp.define(op.result, [verdicts[lane] for lane in range(0, WARP, length)])
+        warp.define(op.result, [verdicts[lane] for lane in range(0, warp.lanes, length)])
     else:
-        warp.define(op.result, code.load(passed, "i1", WARP))
+        warp.define(op.result, code.load(passed, "i1", warp.lanes))
 
 
 def _record_fault(warp: Warp, op: Op, failed: Ref) -> None:
     code, bits = warp.code, warp.code.bits(failed)
     own = code.offset(warp.faulted, "i32", warp.number)
-    code.store(own, code.op("or", code.load(own, "i32"), bits))
+    code.store(own, code.op("or", code.load(own, "i32"), warp.warp_bits(failed)))
     previous = _compare_exchange(code, warp.fault_record, literal(0), warp.program_number)
     with code.when(code.op("icmp eq", previous, 0)):
         value = warp.vector(op.operands[0], warp.lowered.narrowing.stored(op.operands[0]))

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from lanework.compiler.analysis.uniformity import Split
 from lanework.compiler.codegen.llvm.control import Control, assign
 from lanework.compiler.codegen.llvm.text import Ref, literal, sequence
-from lanework.compiler.codegen.llvm.warp import FULL, Warp
+from lanework.compiler.codegen.llvm.warp import Warp
 from lanework.compiler.ir import Op, walk
 from lanework.lang.types import WARP
 
@@ -117,13 +117,13 @@ class Phases:
         with code.count(literal(0), literal(self.count)) as number:
             done = code.fresh("done")
             self.enter(number)
-            warp.mask = FULL
+            warp.mask = warp.full
             if len(self.phases) > 1 or not self.whole:
                 own = code.offset(phase.lanes, "i32", number)
                 lanes = code.load(own, "i32")
                 code.store(own, literal(0, "i32"))
                 code.leave_unless(code.op("icmp ne", lanes, 0), done)
-                warp.mask = FULL if self.whole else code.cast("bitcast", lanes, "i1", WARP)
+                warp.mask = warp.full if self.whole else code.cast("bitcast", lanes, "i1", WARP)
             control = Control(warp, done, self.depart)
             if last in self.first:
                 control.body(phase.ops[:-1])

@@ -14,7 +14,7 @@ _STACK_BYTES = 128 * 1024
 
 
 class Ref(NamedTuple):
-    """A typed operand. `lanes` is 0 for a scalar."""
+    """A typed operand. `lanes` is 0 for a scalar; a vector of one lane is written as one too."""
 
     element: str
     lanes: int
@@ -29,7 +29,7 @@ class Ref(NamedTuple):
     def suffix(self) -> str:
         """How the type is spelled in the name of an intrinsic."""
         short = {"float": "f32", "double": "f64", "ptr": "p0"}.get(self.element, self.element)
-        return f"v{self.lanes}{short}" if self.lanes else short
+        return f"v{self.lanes}{short}" if self.lanes > 1 else short
 
     def like(self, number: Any) -> Ref:
         """Return a constant of this type."""
@@ -41,7 +41,7 @@ class Ref(NamedTuple):
 
 def type_name(element: str, lanes: int) -> str:
     """Spell a scalar or vector type."""
-    return f"<{lanes} x {element}>" if lanes else element
+    return f"<{lanes} x {element}>" if lanes > 1 else element
 
 
 def element_of(dtype: DType) -> str:
@@ -57,13 +57,13 @@ def literal(number: Any, element: str = "i64", lanes: int = 0) -> Ref:
         text = "0x" + struct.pack(">d", number).hex()
     else:
         text = str(int(number) % (1 << int(element[1:])))
-    return Ref(element, lanes, f"splat ({element} {text})" if lanes else text)
+    return Ref(element, lanes, f"splat ({element} {text})" if lanes > 1 else text)
 
 
 def sequence(numbers: Iterable[int], element: str = "i32") -> Ref:
     """Return a vector of constants."""
-    items = [str(literal(number, element)) for number in numbers]
-    return Ref(element, len(items), f"<{', '.join(items)}>")
+    items = [literal(number, element, 1) for number in numbers]
+    return Ref(element, len(items), f"<{', '.join(map(str, items))}>") if items[1:] else items[0]
 
 
 class Function:
@@ -132,10 +132,16 @@ class Function:
     def shuffle(self, a: Ref, lanes: Iterable[int], b: Ref | None = None) -> Ref:
         """Pick lanes from a vector, or from two laid end to end."""
         order = sequence(lanes)
+        if order.lanes == 1:
+            return self.extract(a, order)._replace(lanes=1)
+        if a.lanes == 1:
+            a = self.insert(Ref(a.element, 2, "poison"), a, literal(0, "i32"))
         return self.make(a.element, order.lanes, f"shufflevector {a}, {b or a}, {order}")
 
     def pack(self, scalars: list[Ref]) -> Ref:
         """Make a vector of scalars."""
+        if len(scalars) == 1:
+            return scalars[0]._replace(lanes=1)
         vector = Ref(scalars[0].element, len(scalars), "poison")
         for lane, scalar in enumerate(scalars):
             vector = self.insert(vector, scalar, literal(lane, "i32"))
@@ -147,6 +153,8 @@ class Function:
 
     def extract(self, vector: Ref, lane: Ref | int) -> Ref:
         """Read one lane."""
+        if vector.lanes == 1:
+            return vector._replace(lanes=0)
         index = lane if isinstance(lane, Ref) else literal(lane, "i32")
         return self.make(vector.element, 0, f"extractelement {vector}, {index}")
 
@@ -157,6 +165,10 @@ class Function:
     def any(self, mask: Ref) -> Ref:
         """Say whether some lane of a mask is set."""
         return self.op("icmp ne", self.bits(mask), 0)
+
+    def all(self, mask: Ref) -> Ref:
+        """Say whether every lane of a mask is set."""
+        return self.op("icmp eq", self.bits(mask), -1)
 
     def variable(self, element: str, lanes: int = 0, count: int = 1) -> Ref:
         """Reserve memory for the whole call, and return its address."""
@@ -183,6 +195,18 @@ class Function:
     def load(self, address: Ref, element: str, lanes: int = 0) -> Ref:
         """Read memory."""
         return self.make(element, lanes, f"load {type_name(element, lanes)}, {address}, align 1")
+
+    def load_each(self, base: Ref, element: str, offsets: Ref) -> Ref:
+        """Gather a vector with one plain load for each lane."""
+        # Through memory: loading an offset is cheaper than taking it out of a vector.
+        spill, scalars = self.variable(offsets.element, offsets.lanes), []
+        self.do(f"store volatile {offsets}, {spill}")
+        for lane in range(offsets.lanes):
+            place = self.offset(spill, offsets.element, literal(lane))
+            offset = self.make(offsets.element, 0, f"load volatile {offsets.element}, {place}")
+            address = self.offset(base, element, offset)
+            scalars.append(self.make(element, 0, f"load volatile {element}, {address}, align 1"))
+        return self.pack(scalars)
 
     def store(self, address: Ref, value: Ref) -> None:
         """Write memory."""
@@ -218,20 +242,20 @@ class Function:
         self.begin(after)
 
     @contextlib.contextmanager
-    def repeat(self, start: Ref) -> Iterator[tuple[Ref, Ref, str]]:
+    def repeat(self, start: Ref, unrolled: bool = False) -> Iterator[tuple[Ref, Ref, str]]:
         """Write a loop. Yields its variable's address, the variable and the label after it."""
         slot, head, after = self.variable(start.element), self.fresh("loop"), self.fresh("after")
         self.store(slot, start)
         self.goto(head)
         self.begin(head)
         yield slot, self.load(slot, start.element), after
-        self.goto(head)
+        self.do(f"br label %{head}" + ", !llvm.loop !1" * unrolled)
         self.begin(after)
 
     @contextlib.contextmanager
-    def count(self, start: Ref, stop: Ref) -> Iterator[Ref]:
+    def count(self, start: Ref, stop: Ref, unrolled: bool = False) -> Iterator[Ref]:
         """Write a loop over a range."""
-        with self.repeat(start) as (slot, counter, after):
+        with self.repeat(start, unrolled) as (slot, counter, after):
             self.leave_unless(self.op("icmp slt", counter, stop), after)
             self.store(slot, self.op("add", counter, 1))
             yield counter
@@ -260,6 +284,8 @@ class Function:
                 *self._declarations,
                 'attributes #0 = { nounwind "min-legal-vector-width"="512" }',
                 '!0 = !{!"branch_weights", i32 1, i32 100000}',
+                "!1 = distinct !{!1, !2}",
+                '!2 = !{!"llvm.loop.unroll.full"}',
                 "",
             ]
         )

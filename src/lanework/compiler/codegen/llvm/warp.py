@@ -6,19 +6,19 @@ first lane in each run, at full width. Any other is one vector, narrowed where i
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from lanework.compiler.analysis.uniformity import Split
+from lanework.compiler.codegen.llvm.processor import Processor
 from lanework.compiler.codegen.llvm.text import Function, Ref, element_of, literal, sequence
-from lanework.compiler.ir import DType, Memory, Value, walk
+from lanework.compiler.ir import DType, Memory, Op, Value, walk
 from lanework.compiler.passes import Lowered
 from lanework.lang.types import WARP
 
 # With shorter runs, a scalar for each costs more than one vector.
 _SHORTEST_RUN = 8
-
-FULL = literal(1, "i1", WARP)
-EMPTY = literal(0, "i1", WARP)
 
 Held: TypeAlias = Ref | list[Ref]
 
@@ -34,28 +34,70 @@ class Slot:
 
 
 class Warp:
-    """The state of the warp whose code is being written."""
+    """The state of the warp whose code is being written, or of a strip: `lanes` from `first` on."""
 
-    def __init__(self, lowered: Lowered, scalar_gathers: bool) -> None:
+    def __init__(self, lowered: Lowered, processor: Processor) -> None:
         self.lowered = lowered
-        self.scalar_gathers = scalar_gathers
+        self.processor = processor
         self.code = Function()
         self.pattern = lowered.uniformity.of
-        self.used = {value for op in walk(lowered.program.body) for value in op.operands}
+        self.users: dict[Value, list[Op]] = {}
+        for op in walk(lowered.program.body):
+            for value in op.operands:
+                self.users.setdefault(value, []).append(op)
         self.held: dict[Value, Held] = {}
         # Values that live across a barrier, or that a region with one in it receives.
         self.spilled: dict[Value, Slot] = {}
         self.arrays: dict[Memory, Ref] = {}
-        self.mask = FULL
+        self.first, self.lanes = literal(0), WARP
+        self.mask = self.full
         # Which warp of its block this is, where all of them are in flight at once.
         self.number = literal(0)
         self.warps = 1
         self.fault_record = self.program_number = self.faulted = self.block_faulted = literal(0)
 
+    @property
+    def full(self) -> Ref:
+        """The mask with every lane set."""
+        return literal(1, "i1", self.lanes)
+
+    def strip(self, first: Ref, lanes: int) -> Warp:
+        """Return some of the lanes, all running and with no values yet."""
+        strip = copy.copy(self)
+        strip.first, strip.lanes, strip.held, strip.spilled = first, lanes, {}, {}
+        strip.mask = strip.full
+        return strip
+
+    def own_bits(self, bits: Ref) -> Ref:
+        """Return these lanes' bits out of a whole warp's."""
+        code = self.code
+        shifted = code.op("lshr", bits, code.cast("trunc", self.first, "i32"))
+        return code.cast("trunc", shifted, f"i{self.lanes}")
+
+    def warp_bits(self, mask: Ref) -> Ref:
+        """Return a mask of these lanes as bits of a whole warp."""
+        code = self.code
+        bits = code.cast("zext", code.bits(mask), "i32")
+        return code.op("shl", bits, code.cast("trunc", self.first, "i32"))
+
+    def outputs(self, ops: list[Op]) -> list[Value]:
+        """List the results of some operations that others use."""
+        inside, results = set(walk(ops)), (value for op in ops for value in op.results)
+        return [value for value in results if not inside.issuperset(self.users.get(value, ()))]
+
+    def diverges(self, op: Op) -> bool:
+        """Say whether the lanes may differ in how they leave a region, or in taking a jump."""
+        return self.lanes > 1 and self.lowered.uniformity.leaving[op] == Split.LANES
+
+    def is_uniform(self, value: Value) -> bool:
+        """Say whether the lanes have one value."""
+        pattern = self.pattern(value)
+        return self.lanes == 1 or (pattern.run >= self.lanes and not pattern.stride)
+
     def run_length(self, value: Value) -> int:
         """Return how many lanes one scalar stands for, or 0 if the value is a vector."""
         run = self.pattern(value).run
-        return run if run >= _SHORTEST_RUN else 0
+        return min(run, self.lanes) if run >= _SHORTEST_RUN else 0
 
     def define(self, value: Value, held: Held) -> None:
         """Record the result of an operation."""
@@ -80,7 +122,7 @@ class Warp:
         held = self.get(value)
         if isinstance(held, Ref):
             return self.resize(self.code.extract(held, lane), value.dtype)
-        run = WARP // len(held)
+        run = self.lanes // len(held)
         first, distance = held[lane // run], self.pattern(value).stride * (lane % run)
         return self.code.op("add", first, distance) if distance else first
 
@@ -88,36 +130,36 @@ class Warp:
         """Return all lanes of a value, in its own type or a narrowed one."""
         dtype = dtype or value.dtype
         if value.constant is not None:
-            return literal(value.constant, element_of(dtype), WARP)
+            return literal(value.constant, element_of(dtype), self.lanes)
         held = self.get(value)
         if isinstance(held, Ref):
             return self.resize(held, dtype)
-        run, stride = WARP // len(held), self.pattern(value).stride
+        run, stride = self.lanes // len(held), self.pattern(value).stride
         firsts = self.code.pack([self.resize(first, dtype) for first in held])
-        vector = self.code.shuffle(firsts, (lane // run for lane in range(WARP)))
+        vector = self.code.shuffle(firsts, (lane // run for lane in range(self.lanes)))
         if not stride:
             return vector
-        steps = sequence((stride * (lane % run) for lane in range(WARP)), vector.element)
+        steps = sequence((stride * (lane % run) for lane in range(self.lanes)), vector.element)
         return self.code.op("add", vector, steps)
 
     def shaped_like(self, receiver: Value, value: Value) -> Held:
         """Return a value in the form in which another is held."""
         if run := self.run_length(receiver):
-            return [self.scalar(value, lane) for lane in range(0, WARP, run)]
+            return [self.scalar(value, lane) for lane in range(0, self.lanes, run)]
         return self.vector(value, self.lowered.narrowing.stored(receiver))
 
     def within(self, condition: Ref) -> Ref:
         """Return the running lanes in which a condition holds."""
-        if FULL in (condition, self.mask):
-            return self.mask if condition == FULL else condition
+        if self.full in (condition, self.mask):
+            return self.mask if condition == self.full else condition
         return self.code.op("and", self.mask, condition)
 
     def slot(self, value: Value, per_warp: bool = False) -> Slot:
         """Reserve memory for a value."""
         run = self.run_length(value)
         element = element_of(value.dtype if run else self.lowered.narrowing.stored(value))
-        lanes, count = 0 if run else WARP, self.warps if per_warp else 1
-        parts = range(WARP // run if run else 1)
+        lanes, count = 0 if run else self.lanes, self.warps if per_warp else 1
+        parts = range(self.lanes // run if run else 1)
         addresses = [self.code.variable(element, lanes, count) for _ in parts]
         return Slot(addresses, element, lanes, per_warp)
 
@@ -131,6 +173,11 @@ class Warp:
         """Load a value from its slot."""
         parts = [self.code.load(a, slot.element, slot.lanes) for a in self._addresses(slot)]
         return parts[0] if slot.lanes else parts
+
+    def clear(self, slot: Slot) -> None:
+        """Store zeros in a slot, so that lanes which never write it hold nothing undefined."""
+        for address in self._addresses(slot):
+            self.code.store(address, literal(0, slot.element, slot.lanes))
 
     def write(self, slot: Slot, held: Held, blend: bool = False) -> None:
         """Store a value in its slot: in all lanes or, to `blend`, in the running ones."""

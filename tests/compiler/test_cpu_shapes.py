@@ -1,0 +1,73 @@
+"""Every shape that the CPU's code can take gives the same results, whatever this processor is."""
+
+import numpy as np
+import pytest
+
+import lanework as lw
+from lanework.compiler.codegen.llvm import Processor, strips
+from lanework.runtime.cpu.jit import Target
+from tests.compiler.random_kernels import generate
+from tests.compiler.test_random_kernels import assert_agrees_with_python, seeds
+
+SHAPES = {
+    "whole warps": (Processor(wide=True, fast_gathers=False), 32),
+    "gather instructions": (Processor(wide=True, fast_gathers=True), 32),
+    "guarded warps": (Processor(wide=False, fast_gathers=False), 32),
+    "strips of 16": (Processor(wide=False, fast_gathers=False), 16),
+    "strips of 8": (Processor(wide=False, fast_gathers=False), 8),
+    "single lanes": (Processor(wide=False, fast_gathers=False), 1),
+}
+
+
+@pytest.fixture(autouse=True, params=SHAPES)
+def shape(request, monkeypatch):
+    processor, lanes = SHAPES[request.param]
+    monkeypatch.setattr(Target, "processor", processor)
+    monkeypatch.setattr(strips, "_choose_lanes", lambda warp, ops: lanes)
+    with lw.use("cpu"):
+        yield
+
+
+@pytest.mark.parametrize("seed", seeds(3))
+@pytest.mark.parametrize("launch", ["over", "blocks"])
+def test_random_kernels(launch, seed):
+    assert_agrees_with_python(generate(launch, seed))
+
+
+def test_values_in_runs_pass_from_strips_to_a_collective():
+    @lw.kernel
+    def kernel(x, starts, out):
+        t = lw.thread_index()
+        if t < 9:
+            return
+        out[0, t] = x[t]
+        eighth, half, whole = starts[t // 8], starts[t // 16], starts[t // 32]
+        place = int(whole) + t
+        total = lw.warp.sum(x[t])
+        out[1, t] = total + eighth * 100 + half * 10_000 + x[place]
+
+    x, starts, out = np.arange(80), np.arange(8) + 3, np.zeros((2, 64), np.int64)
+    kernel.blocks(1, 64)(x, starts, out)
+    t = np.arange(9, 64)
+    totals = np.where(t < 32, x[9:32].sum(), x[32:64].sum())
+    expected = totals + starts[t // 8] * 100 + starts[t // 16] * 10_000 + starts[t // 32] + t
+    assert out[1].tolist() == [0] * 9 + expected.tolist()
+
+
+@pytest.mark.parametrize("bad", [slice(0, 8), slice(16, 32), slice(31, 32)])
+def test_a_fault_in_some_lanes_does_not_end_the_loops_of_others(bad):
+    @lw.kernel
+    def kernel(x, places, limit, out):
+        t = lw.thread_index()
+        count, total = 0, 0
+        while count * count < limit:
+            total += x[places[t] + count]
+            count += 1
+        out[t] = total + lw.warp.max(count + t)
+
+    places, out = np.arange(32), np.zeros(32, np.int64)
+    places[bad] = 1000
+    with pytest.raises(IndexError, match="1000"):
+        kernel.blocks(1, 32)(np.arange(40), places, 25, out)
+    good = places < 1000
+    assert out[good].tolist() == (5 * places[good] + 10 + 36).tolist()
