@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -21,15 +22,19 @@ from lanework.compiler.ir import (
     Value,
     constant,
     identity,
+    walk,
 )
 from lanework.compiler.ir.operations import WARP_OPERATIONS
 from lanework.compiler.passes import Lowered
+from lanework.compiler.passes.simplify import is_cheap
 from lanework.lang.types import WARP
 
 OVER_THREADS = 256
 """The most threads in a block of a launch by ``over``."""
 
 _WRAPPING = frozenset({"add", "sub", "mul", "shl"})
+# An `if` of no more operations than this is run through by every thread, if it only loads.
+_STRAIGHTENED = 24
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,8 @@ class Dialect:
     # By dtype, with {bits}; and a cast of {0} to {type}.
     float_from_bits: Mapping[str, str]
     bitcast: str
+    # From a read-only array: {place} if {guard} and else 0, of {type}, with no branch.
+    guarded_load: str
     # Wraps the 32-bit expression {0} from which a 16-bit integer is cut.
     before_halving: str
     # By opcode or atomic update. Operands are numbered; {whole} says that all lanes are running.
@@ -76,11 +83,11 @@ def entry_name(lowered: Lowered) -> str:
 
 def emit_c(lowered: Lowered, dialect: Dialect, aliased: bool) -> str:
     """Return a program's source. Arrays that it writes may overlap others only if `aliased`."""
-    return _Emitter(lowered, dialect).kernel(aliased)
+    return _Emitter(lowered, dialect, aliased).kernel()
 
 
 class _Emitter:
-    def __init__(self, lowered: Lowered, dialect: Dialect) -> None:
+    def __init__(self, lowered: Lowered, dialect: Dialect, aliased: bool) -> None:
         self.lowered = lowered
         self.program = lowered.program
         self.dialect = dialect
@@ -88,6 +95,10 @@ class _Emitter:
         self.names: dict[Value | Op | Memory, str] = {}
         self.lines: list[str] = []
         self.depth = 1
+        self.aliased = aliased
+        self.constant_arrays = set() if aliased else set(lowered.arrays) - set(lowered.written)
+        # The conditions of the straightened `if`s around the operation that is being written.
+        self.guards: list[str] = []
         returns = len(self.program.find("return")) > 1
         self.whole = not returns and self.program.threads % WARP == 0
 
@@ -127,7 +138,7 @@ class _Emitter:
     def define(self, value: Value, expression: str) -> None:
         self.line(f"const {self.type(self.stored(value))} {self.name(value)} = {expression};")
 
-    def kernel(self, aliased: bool) -> str:
+    def kernel(self) -> str:
         lowered, program, dialect = self.lowered, self.program, self.dialect
         wide, written = self.type(INT64), set(lowered.written)
         # Across a barrier another thread's store must be seen, which `restrict` would rule out.
@@ -135,7 +146,7 @@ class _Emitter:
         parameters = [f"{wide}* fault", f"{wide} program"]
         parameters += [f"{wide} grid{axis}" for axis in range(program.rank)]
         for memory in lowered.arrays:
-            shared = aliased or (memory in written and together)
+            shared = self.aliased or (memory in written and together)
             form = dialect.arrays["aliased" if shared else "global"]
             kind = "const " * (memory not in written) + self.type(memory.dtype)
             parameters.append(form.format(type=kind, name=self.name(memory)))
@@ -197,7 +208,9 @@ class _Emitter:
     def body(self, ops: list[Op]) -> None:
         for op in ops:
             form = OPERATIONS[op.opcode].form
-            if form == "region":
+            if self.only_loads(op):
+                self.straighten(op)
+            elif form == "region":
                 self.region(op)
             elif form == "jump":
                 self.jump(op)
@@ -215,6 +228,31 @@ class _Emitter:
         self.depth += 1
         self.body(body)
         self.depth -= 1
+
+    def only_loads(self, op: Op) -> bool:
+        """Say whether this is a short `if` that does no more than read constant arrays."""
+        if op.opcode != "if":
+            return False
+        inside = list(islice(walk([op]), _STRAIGHTENED + 1))
+        return len(inside) <= _STRAIGHTENED and all(map(self.is_harmless, inside))
+
+    def is_harmless(self, op: Op) -> bool:
+        if op.opcode == "if":
+            return all(body[-1].attr is op for body in op.bodies)
+        if op.opcode == "load":
+            return op.memory in self.constant_arrays
+        return op.opcode == "exit" or is_cheap(op)
+
+    def straighten(self, op: Op) -> None:
+        """Write an `if` with no branch, behind which its loads would wait for the earlier ones."""
+        condition = self.use(op.operands[0])
+        for guard, body in zip((condition, f"!{condition}"), op.bodies, strict=True):
+            self.guards.append(guard)
+            self.body(body[:-1])
+            self.guards.pop()
+        for result, *options in zip(op.results, *(b[-1].operands for b in op.bodies), strict=True):
+            yes, no = (self.use(option, self.stored(result)) for option in options)
+            self.define(result, f"{condition} ? {yes} : {no}")
 
     def region(self, op: Op) -> None:
         for value in op.results:
@@ -253,6 +291,11 @@ class _Emitter:
         if op.opcode == "store":
             condition = "" if guard.constant else f"if ({self.use(guard)}) "
             self.line(f"{condition}{place} = {operands[0]};")
+            return
+        guards = self.guards + [self.use(guard)] * (not guard.constant)
+        if guards and memory in self.constant_arrays:
+            form, kind = self.dialect.guarded_load, self.type(memory.dtype)
+            self.define(op.result, form.format(guard=" && ".join(guards), place=place, type=kind))
             return
         if op.opcode == "atomic":
             # Only the minimum and the maximum care for the sign.

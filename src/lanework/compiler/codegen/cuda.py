@@ -34,6 +34,12 @@ LW bool lw_skip(int* state, const u64* flag, u64 bits) {
 // Keeps arithmetic in 32 bits. In 16, the assembler forgets that -(-32768) wraps.
 LW int lw_unseen(int x) { asm("" : "+r"(x)); return x; }
 template <class To, class X> LW To lw_bitcast(X x) { To y; memcpy(&y, &x, sizeof y); return y; }
+// With the address worked out beforehand, the assembler needs no branch.
+template <class T> LW T lw_load(bool wanted, const T* place) {
+  asm volatile("" : "+l"(place));
+  return wanted ? __ldg(place) : T(0);
+}
+LW bool lw_load(bool wanted, const bool* place) { return lw_load(wanted, (const char*)place); }
 LW int lw_popcount(unsigned x) { return __popc(x); }
 LW int lw_popcount(u64 x) { return __popcll(x); }
 LW int lw_leading_zeros(unsigned x) { return __clz(x); }
@@ -107,6 +113,7 @@ CUDA = Dialect(
         "float64": "__longlong_as_double((i64){bits}ull)",
     },
     bitcast="lw_bitcast<{type}>({0})",
+    guarded_load="lw_load({guard}, &{place})",
     before_halving="lw_unseen({0})",
     operations={
         "barrier": "__syncthreads()",

@@ -24,9 +24,13 @@ def simplify(program: Program) -> None:
     program.body = _Simplifier().body(program.body, {})
 
 
-def _is_cheap(arm: list[Op]) -> bool:
-    pure = all(OPERATIONS[op.opcode].pure and op.opcode not in _COSTLY for op in arm[:-1])
-    return pure and len(arm) <= _SHORT_ARM + 1
+def is_cheap(op: Op) -> bool:
+    """Say whether an operation may as well run in threads that have no use for it."""
+    return OPERATIONS[op.opcode].pure and op.opcode not in _COSTLY
+
+
+def _is_short(arm: list[Op]) -> bool:
+    return len(arm) <= _SHORT_ARM + 1 and all(map(is_cheap, arm[:-1]))
 
 
 class _Simplifier:
@@ -79,7 +83,7 @@ class _Simplifier:
             out += [op, *(body[:-1] if exits else body)]
             self.replaced.update(zip(op.results, exits[0].operands if exits else (), strict=False))
             op.results = []
-        elif op.opcode == "if" and all(map(_is_cheap, op.bodies)):
+        elif op.opcode == "if" and all(map(_is_short, op.bodies)):
             out += op.bodies[0][:-1] + op.bodies[1][:-1]
             build = Builder(out)
             build.location = op.location

@@ -59,7 +59,8 @@ class Diagonals(NamedTuple):
             else:
                 plane = self.sources.count(_STORED, 0, count - 1 - d)
                 value = kind(self.values.get((plane, column))) if there else kind(0)
-            total += term(value, column, row, x) if there else kind(0)
+            if there:
+                total += term(value, column, row, x)
         return total
 
     def constant_diagonal(self) -> float | None:
