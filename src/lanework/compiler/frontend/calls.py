@@ -15,6 +15,7 @@ import numpy as np
 from lanework.compiler.frontend import arrays
 from lanework.compiler.frontend.context import MOST_UNROLLED, Context
 from lanework.compiler.frontend.intrinsics import INTRINSICS
+from lanework.compiler.frontend.source import signature_of
 from lanework.compiler.frontend.values import (
     WEAK_BOOL,
     WEAK_FLOAT,
@@ -60,7 +61,7 @@ def call(context: Context, function: Any, args: tuple[Any, ...], kwargs: dict[st
         return context.inline(function, *args, **kwargs)
     handler = _handler(function, known=is_known((*args, *kwargs.values())))
     try:
-        inspect.signature(handler).bind(context, *args, **kwargs)
+        signature_of(handler).bind(context, *args, **kwargs)
     except TypeError as error:
         raise CompileError(f"{describe(function)}(): {error}") from None
     return handler(context, *args, **kwargs)

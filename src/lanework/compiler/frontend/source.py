@@ -7,6 +7,7 @@ import builtins
 import contextlib
 import inspect
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ from lanework.lang.function import Func
 MISSING = object()
 
 _TREES: weakref.WeakKeyDictionary[Func[..., Any], ast.FunctionDef] = weakref.WeakKeyDictionary()
+_SIGNATURES: weakref.WeakKeyDictionary[object, inspect.Signature] = weakref.WeakKeyDictionary()
 
 
 def syntax_tree(func: Func[..., Any]) -> ast.FunctionDef:
@@ -32,12 +34,20 @@ def syntax_tree(func: Func[..., Any]) -> ast.FunctionDef:
             )
         text = "".join(inspect.getblock(func.file_lines[first - 1 :]))
         indented = text[0].isspace()
-        node = ast.parse("if True:\n" + text if indented else text).body[0]
+        above = "\n" * (first - 1 - indented) + "if True:\n" * indented
+        node = ast.parse(above + text).body[0]
         node = node.body[0] if isinstance(node, ast.If) else node
         if not isinstance(node, ast.FunctionDef) or node.name != code.co_name:
             raise CompileError(f"the source of {code.co_name}() is not where Python says it is")
-        _TREES[func] = ast.increment_lineno(node, first - 1 - indented)
+        _TREES[func] = node
     return _TREES[func]
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Return a function's signature, which is slow to work out at each of its calls."""
+    if function not in _SIGNATURES:
+        _SIGNATURES[function] = inspect.signature(function)
+    return _SIGNATURES[function]
 
 
 def assigned_names(statements: list[ast.stmt]) -> list[str]:

@@ -6,14 +6,13 @@ Each function that translates statements returns whether control can reach what 
 from __future__ import annotations
 
 import ast
-import inspect
 from collections.abc import Callable, Hashable
 from typing import Any
 
 from lanework.compiler.frontend import arrays, calls
 from lanework.compiler.frontend.context import Context, Frame
 from lanework.compiler.frontend.expressions import binary, condition, evaluate, subscript_key
-from lanework.compiler.frontend.source import assigned_names, syntax_tree
+from lanework.compiler.frontend.source import assigned_names, signature_of, syntax_tree
 from lanework.compiler.frontend.values import ArrayView, describe, is_number, type_of, wrap
 from lanework.compiler.frontend.variables import Conflict, Join, RestartError, carry, carry_again
 from lanework.compiler.ir import BOOL, Op, Value, constant
@@ -58,7 +57,7 @@ def inline(
     if len(context.frames) > _DEEPEST_CALL:
         raise CompileError("this recursion does not end at compile time; write a loop")
     try:
-        bound = inspect.signature(func.function).bind(*args, **kwargs)
+        bound = signature_of(func.function).bind(*args, **kwargs)
     except TypeError as error:
         raise CompileError(f"{func.function.__name__}(): {error}") from None
     bound.apply_defaults()

@@ -83,10 +83,10 @@ def _fill(source: CompressedRows, slices: Slices, taken: Array) -> None:
     start = int(source.row_starts[min(row, rows)])
     whole = int(source.row_starts[min(row + 1, rows)]) - start
     length = min(whole, LONGEST_SHORT_ROW) if whole <= LONGEST_SHORT_ROW else 0
-    rank = 0
+    # Longer rows come first, and equal ones keep their order.
+    key, rank = np.int32(length * WARP - lane()), np.int32(0)
     for other in range(WARP):
-        theirs = warp.shuffle(length, other)
-        rank += int(theirs > length or (theirs == length and other < lane()))
+        rank += np.int32(warp.shuffle(key, other) > key)
     owners = shared(block_threads(), np.uint8)
     owners[thread - lane() + rank] = lane()
     barrier()

@@ -5,9 +5,9 @@ Idle lanes compute too, on whatever they hold, so nothing here may trap or give 
 
 from __future__ import annotations
 
-from lanework.compiler.codegen.llvm.text import Function, Ref, element_of
+from lanework.compiler.codegen.llvm.text import Function, Ref, element_of, sequence
 from lanework.compiler.codegen.llvm.warp import Warp
-from lanework.compiler.ir import INT32, OPERATIONS, DType, Op, identity
+from lanework.compiler.ir import INT32, OPERATIONS, DType, Op, Value, identity
 from lanework.lang.types import WARP
 
 
@@ -111,18 +111,34 @@ def emit_collective(warp: Warp, op: Op) -> None:
         picked = code.extract(vector, warp.scalar(op.operands[1]))
         warp.define(op.result, [warp.resize(picked, op.result.dtype)])
     else:
-        warp.define(op.result, _permute(warp, vector, warp.vector(op.operands[1], INT32)))
+        warp.define(op.result, _permute(warp, vector, op.operands[1]))
 
 
-def _permute(warp: Warp, vector: Ref, sources: Ref) -> Ref:
-    code = warp.code
-    if vector.element == "i1" or (warp.processor.wide and vector.element in ("i32", "float")):
+def _permute(warp: Warp, vector: Ref, lanes: Value) -> Ref:
+    code, sources = warp.code, warp.vector(lanes, INT32)
+    one_instruction = warp.processor.wide and vector.element in ("i32", "float")
+    if one_instruction or vector.element == "i1" or _follows_from_position(lanes):
         # LLVM knows this form as a permutation.
         return code.pack([code.extract(vector, code.extract(sources, n)) for n in range(WARP)])
     # Left to itself, LLVM would store the whole vector once for each lane.
-    table = code.variable(vector.element, WARP)
-    code.do(f"store volatile {vector}, {table}")
-    return code.load_each(table, vector.element, sources)
+    table, result = code.variable(vector.element, WARP), code.variable(vector.element, WARP)
+    code.store(result, vector)
+    with code.when(code.any(code.op("icmp ne", sources, sequence(range(WARP))))):
+        code.do(f"store volatile {vector}, {table}")
+        code.store(result, code.load_each(table, vector.element, sources))
+    return code.load(result, vector.element, WARP)
+
+
+def _follows_from_position(value: Value) -> bool:
+    """Say whether a value is a formula like ``lane ^ 1``, of which LLVM can make constants."""
+    waiting, seen = [value.op], set()
+    while waiting:
+        if (op := waiting.pop()) and op not in seen:
+            if op.opcode == "parameter" or not OPERATIONS[op.opcode].pure:
+                return False
+            seen.add(op)
+            waiting += (operand.op for operand in op.operands)
+    return True
 
 
 def _scan(code: Function, dtype: DType, vector: Ref) -> Ref:

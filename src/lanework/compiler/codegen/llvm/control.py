@@ -17,6 +17,7 @@ from lanework.compiler.codegen.llvm.text import Ref, literal
 from lanework.compiler.codegen.llvm.warp import Slot, Warp
 from lanework.compiler.ir import OPERATIONS, Op, walk
 from lanework.compiler.ir.operations import WARP_OPERATIONS
+from lanework.lang.types import WARP
 
 _SHORT_ARM = 16
 
@@ -50,7 +51,7 @@ class Control:
         self.depart = depart
         self.open: list[_Open] = []
         # False inside either copy of some guarded operations, so that copies do not multiply.
-        self.hopeful = not warp.processor.wide and warp.lanes > 1
+        self.hopeful = warp.lanes > 1 and (warp.lanes < WARP or not warp.processor.wide)
 
     def body(self, ops: list[Op]) -> None:
         """Write operations. If they end in a jump, so does the code."""
@@ -95,7 +96,8 @@ class Control:
         def write(strip: Warp, done: str) -> None:
             Control(strip, done, self.depart).body(stretch.ops)
 
-        emit_strips(self.warp, stretch, write)
+        repeated = any(each.op.opcode == "loop" for each in self.open)
+        emit_strips(self.warp, stretch, write, repeated and stretch.gains_by_unrolling())
         if stretch.ops[-1].opcode == "return":
             self.code.goto(self.onward())
 
@@ -131,7 +133,7 @@ class Control:
             assign(warp, op, region.variables, blend=False)
             if region.running:
                 code.store(region.running, warp.mask)
-            code.goto(region.head)
+            code.loop_back(region.head)
         else:
             assign(warp, op, region.results, blend=warp.diverges(region.op))
             if region.arrived:
@@ -192,7 +194,10 @@ class Control:
         if region.running:
             warp.mask = code.load(region.running, "i1", warp.lanes)
         for variable, slot in zip(op.variables, region.variables, strict=True):
-            warp.define(variable, warp.read(slot))
+            held = warp.read(slot)
+            if not isinstance(held, Ref) and slot.element == "i64":
+                held = [*map(code.opaque, held)]
+            warp.define(variable, held)
         self.body(op.bodies[0])
 
     def masked_arms(self, region: _Open, end: str) -> None:

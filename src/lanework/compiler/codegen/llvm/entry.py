@@ -7,6 +7,7 @@ from lanework.compiler.codegen.llvm.control import Control
 from lanework.compiler.codegen.llvm.memory import element_in_memory
 from lanework.compiler.codegen.llvm.phases import Phases
 from lanework.compiler.codegen.llvm.processor import Processor
+from lanework.compiler.codegen.llvm.strips import Stretch, divide
 from lanework.compiler.codegen.llvm.text import Ref, element_of, literal, sequence
 from lanework.compiler.codegen.llvm.warp import Warp
 from lanework.compiler.ir import BOOL, walk
@@ -99,7 +100,10 @@ class _Entry:
         """Write the loop over the rows of a launch by ``over``, and over the warps of each."""
         code, length = self.code, self.grid[-1]
         per_row = code.op("lshr", code.op("add", length, WARP - 1), 5)
-        two_copies = sum(1 for _ in walk(self.program.body)) <= _WORTH_TWO_COPIES
+        small = sum(1 for _ in walk(self.program.body)) <= _WORTH_TWO_COPIES
+        # Code that runs lane by lane has no masks to be freed of.
+        parts = divide(self.warp, self.program.body)
+        two_copies = small and not any(isinstance(p, Stretch) and p.lanes == 1 for p in parts)
         stop_row = code.op("udiv", code.op("sub", code.op("add", _STOP, per_row), 1), per_row)
         with code.count(code.op("udiv", _FIRST, per_row), stop_row) as row:
             position, before = self.unravel(row, self.grid[:-1]), code.op("mul", row, per_row)

@@ -13,7 +13,7 @@ That is also less code to compile, and a branch or a loop waits for its own stri
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from lanework.compiler.codegen.llvm.memory import is_consecutive
@@ -25,12 +25,15 @@ from lanework.lang.types import WARP
 
 # Two of AVX2's registers for each value: enough to overlap latencies, and few enough not to spill.
 _STRIP_BYTES = 64
-# With less arithmetic than this for each scattered access, a loop is faster lane by lane.
+# With less arithmetic than this for each scattered access, the accesses set the pace.
 _HIDES_A_GATHER = 10
+_GATHERED_LANES = 8
+# The most operations that all the strips' copies may come to.
 _WORTH_UNROLLING = 200
 # Fewer operations on vectors than this do not pay for passing values through memory.
 _WORTH_A_LOOP = 8
 _ACCESSES = ("load", "store", "atomic")
+_MEETINGS = ("barrier", *WARP_OPERATIONS)
 
 
 @dataclass(frozen=True)
@@ -42,9 +45,8 @@ class Stretch:
     outputs: list[Value]
     lanes: int
 
-    @property
-    def unrolled(self) -> bool:
-        """Whether a copy for each strip is little code, and keeps the outputs in registers."""
+    def gains_by_unrolling(self) -> bool:
+        """Say whether a copy for each strip is little code, and keeps the outputs in registers."""
         ops = list(walk(self.ops))
         small = len(ops) * (WARP // self.lanes) < _WORTH_UNROLLING
         return small and bool(self.outputs) and not any(op.opcode == "loop" for op in ops)
@@ -52,7 +54,7 @@ class Stretch:
 
 def divide(warp: Warp, ops: list[Op]) -> Iterator[list[Op] | Stretch]:
     """Yield a body's operations, with those that should run in strips put together."""
-    if warp.processor.wide or warp.lanes < WARP:
+    if warp.lanes < WARP:
         yield ops
         return
     # Where nothing follows in the program, lanes that return need not be told from the others.
@@ -73,9 +75,9 @@ def divide(warp: Warp, ops: list[Op]) -> Iterator[list[Op] | Stretch]:
 
 def is_closed(op: Op, returns: bool = False) -> bool:
     """Say whether an operation needs no other lane, and keeps its jumps to itself."""
-    inside = set(walk([op]))
+    inside = set(walk([op])) if op.bodies else {op}
     return op.opcode != "halted" and not any(
-        each.opcode in ("barrier", *WARP_OPERATIONS)
+        each.opcode in _MEETINGS
         or (each.opcode == "return" and not returns)
         or (each.opcode in ("exit", "repeat") and each.attr not in inside)
         for each in inside
@@ -83,15 +85,20 @@ def is_closed(op: Op, returns: bool = False) -> bool:
 
 
 def _streams(warp: Warp, op: Op) -> bool:
-    """Say whether an operation holds a loop in which the whole warp moves along an array.
+    """Say whether an operation holds a loop in which the whole warp mostly moves along arrays.
 
     The strips then belong inside the loop: a pass over the array for each would defeat the caches.
     """
-    loops = (each for each in walk([op]) if each.opcode == "loop" and not warp.diverges(each))
-    return any(
-        each.opcode in _ACCESSES and each.memory.space == "global" and is_consecutive(warp, each)
-        for each in walk(list(loops))
-    )
+    if not op.bodies:
+        return False
+    loops = [each for each in walk([op]) if each.opcode == "loop" and not warp.diverges(each)]
+    accesses = [each for each in _accesses(warp, walk(loops)) if each.memory.space == "global"]
+    return 2 * sum(is_consecutive(warp, each) for each in accesses) > len(accesses)
+
+
+def _accesses(warp: Warp, ops: Iterable[Op]) -> list[Op]:
+    """List the operations that touch another element in each lane."""
+    return [op for op in ops if op.opcode in _ACCESSES and not warp.is_uniform(op.operands[0])]
 
 
 def _split_off_scalars(warp: Warp, ops: list[Op]) -> tuple[list[Op], list[Op]]:
@@ -123,24 +130,27 @@ def _plan(warp: Warp, ops: list[Op]) -> Stretch | None:
 
 def _choose_lanes(warp: Warp, ops: list[Op]) -> int:
     vectors = [op for op in ops if not all(map(warp.run_length, (*op.operands, *op.results)))]
-    accesses = [op for op in ops if op.opcode in _ACCESSES and not warp.is_uniform(op.operands[0])]
+    accesses = _accesses(warp, ops)
     scattered = [
         op for op in accesses if op.memory.space != "local" and not is_consecutive(warp, op)
     ]
     regions = [op for op in ops if op.bodies and warp.diverges(op)]
-    if not scattered:
-        # Plain loads with little arithmetic spill nothing, and are best made in their own order.
-        if len(vectors) < _WORTH_A_LOOP or (not regions and len(vectors) <= 3 * len(accesses)):
-            return WARP
-        values = (value for op in vectors for value in op.results if not warp.run_length(value))
-        size = max((warp.lowered.narrowing.stored(value).itemsize for value in values), default=4)
-        return _STRIP_BYTES // max(size, 4)
     arithmetic = sum(OPERATIONS[op.opcode].pure for op in vectors)
-    wanders = any(op.opcode == "loop" for op in regions)
-    return 1 if wanders and arithmetic < _HIDES_A_GATHER * len(scattered) else _STRIP_BYTES // 8
+    if arithmetic < _HIDES_A_GATHER * len(scattered) and not warp.processor.fast_gathers:
+        # An idle lane's load costs as much as any other, so few lanes should wait on each other.
+        return 1 if any(op.opcode == "loop" for op in regions) else _GATHERED_LANES
+    # Plain loads with little arithmetic spill nothing, and are best made in their own order.
+    streaming = not regions and len(vectors) <= 3 * len(accesses)
+    if warp.processor.wide or streaming or len(vectors) < _WORTH_A_LOOP:
+        return WARP
+    values = (value for op in vectors for value in op.results if not warp.run_length(value))
+    size = max((warp.lowered.narrowing.stored(value).itemsize for value in values), default=4)
+    return _STRIP_BYTES // max(size, 4)
 
 
-def emit_strips(warp: Warp, stretch: Stretch, write: Callable[[Warp, str], None]) -> None:
+def emit_strips(
+    warp: Warp, stretch: Stretch, write: Callable[[Warp, str], None], unrolled: bool
+) -> None:
     """Write the loop over strips. `write` is given a strip, and the label that follows its code."""
     code, lanes = warp.code, stretch.lanes
     inputs = {value: warp.get(value) for value in stretch.inputs}
@@ -151,7 +161,7 @@ def emit_strips(warp: Warp, stretch: Stretch, write: Callable[[Warp, str], None]
     for slot in outputs.values():
         if mask or slot.element == "i1":
             warp.clear(slot)
-    with code.count(literal(0), literal(WARP // lanes), stretch.unrolled) as number:
+    with code.count(literal(0), literal(WARP // lanes), unrolled) as number:
         strip, done = warp.strip(code.op("mul", number, lanes), lanes), code.fresh("done")
         if mask:
             running = _read_lanes(strip, mask)

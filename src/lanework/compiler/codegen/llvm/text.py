@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import struct
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -62,6 +63,11 @@ def literal(number: Any, element: str = "i64", lanes: int = 0) -> Ref:
 
 def sequence(numbers: Iterable[int], element: str = "i32") -> Ref:
     """Return a vector of constants."""
+    return _sequence(tuple(numbers), element)
+
+
+@functools.lru_cache(maxsize=256)
+def _sequence(numbers: tuple[int, ...], element: str) -> Ref:
     items = [literal(number, element, 1) for number in numbers]
     return Ref(element, len(items), f"<{', '.join(map(str, items))}>") if items[1:] else items[0]
 
@@ -113,6 +119,14 @@ class Function:
     def freeze(self, value: Ref) -> Ref:
         """Fix a value that may be undefined, so that a check on it means something."""
         return self.make(value.element, value.lanes, f"freeze {value}")
+
+    def opaque(self, counter: Ref) -> Ref:
+        """Hide how a loop's counter grows, or LLVM gives each address a pointer of its own.
+
+        With dozens of arrays those spill, and finding them is slow.
+        """
+        text = f'call {counter.type} asm "", "=r,0"({counter}) nounwind willreturn memory(none)'
+        return self.make(counter.element, 0, text)
 
     def call(self, name: str, result: Ref | None, *arguments: Ref) -> Ref:
         """Call an intrinsic that returns the type of `result`, or nothing."""
@@ -221,6 +235,10 @@ class Function:
         """End the basic block with a jump."""
         self.do(f"br label %{label}")
 
+    def loop_back(self, label: str, unrolled: bool = False) -> None:
+        """End a loop's body. The rest are not unrolled: one round's vectors fill the registers."""
+        self.do(f"br label %{label}, !llvm.loop !{1 if unrolled else 3}")
+
     def branch(self, condition: Ref, yes: str, no: str, rarely: bool = False) -> None:
         """End the basic block with a choice."""
         self.do(f"br {condition}, label %{yes}, label %{no}" + ", !prof !0" * rarely)
@@ -249,7 +267,7 @@ class Function:
         self.goto(head)
         self.begin(head)
         yield slot, self.load(slot, start.element), after
-        self.do(f"br label %{head}" + ", !llvm.loop !1" * unrolled)
+        self.loop_back(head, unrolled)
         self.begin(after)
 
     @contextlib.contextmanager
@@ -258,7 +276,7 @@ class Function:
         with self.repeat(start, unrolled) as (slot, counter, after):
             self.leave_unless(self.op("icmp slt", counter, stop), after)
             self.store(slot, self.op("add", counter, 1))
-            yield counter
+            yield counter if unrolled else self.opaque(counter)
 
     @contextlib.contextmanager
     def each_lane(self, mask: Ref) -> Iterator[Ref]:
@@ -286,6 +304,8 @@ class Function:
                 '!0 = !{!"branch_weights", i32 1, i32 100000}',
                 "!1 = distinct !{!1, !2}",
                 '!2 = !{!"llvm.loop.unroll.full"}',
+                "!3 = distinct !{!3, !4}",
+                '!4 = !{!"llvm.loop.unroll.disable"}',
                 "",
             ]
         )

@@ -50,22 +50,17 @@ class Warp:
         self.spilled: dict[Value, Slot] = {}
         self.arrays: dict[Memory, Ref] = {}
         self.first, self.lanes = literal(0), WARP
-        self.mask = self.full
+        self.mask = self.full = literal(1, "i1", WARP)
         # Which warp of its block this is, where all of them are in flight at once.
         self.number = literal(0)
         self.warps = 1
         self.fault_record = self.program_number = self.faulted = self.block_faulted = literal(0)
 
-    @property
-    def full(self) -> Ref:
-        """The mask with every lane set."""
-        return literal(1, "i1", self.lanes)
-
     def strip(self, first: Ref, lanes: int) -> Warp:
         """Return some of the lanes, all running and with no values yet."""
         strip = copy.copy(self)
         strip.first, strip.lanes, strip.held, strip.spilled = first, lanes, {}, {}
-        strip.mask = strip.full
+        strip.mask = strip.full = literal(1, "i1", lanes)
         return strip
 
     def own_bits(self, bits: Ref) -> Ref:
