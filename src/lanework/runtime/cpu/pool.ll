@@ -384,8 +384,16 @@ done:
   ret void
 }
 
-; Run some jobs over and over, until a flag of %size bytes is set or the time is up. Return how often.
-define i64 @replay(ptr %jobs, i64 %count, i64 %times, ptr %flag, i64 %size, i64 %limit) nounwind {
+; Run a job on this thread, however long it is.
+define void @run_alone(ptr %job) nounwind {
+  %units = call i64 @field(ptr %job, i64 2)
+  call void @run_units(ptr %job, i64 0, i64 %units)
+  ret void
+}
+
+; Give some jobs to @dispatch or @run_alone over and over, until a flag of %size bytes is set or the
+; time is up. Return how often.
+define i64 @replay(ptr %runner, ptr %jobs, i64 %count, i64 %times, ptr %flag, i64 %size, i64 %limit) nounwind {
 entry:
   %began = call i64 @now()
   br label %round
@@ -406,7 +414,7 @@ launch:
   %number = phi i64 [ 0, %test ], [ %next_number, %launch ]
   %entry_place = getelementptr ptr, ptr %jobs, i64 %number
   %job = load ptr, ptr %entry_place
-  call void @dispatch(ptr %job)
+  call void %runner(ptr %job)
   %next_number = add i64 %number, 1
   %left = icmp ult i64 %next_number, %count
   br i1 %left, label %launch, label %clock

@@ -24,10 +24,13 @@ class _Pool:
     def __init__(self) -> None:
         locks = {n: ctypes.cast(ctypes.pythonapi[n], _POINTER).value or 0 for n in _LOCK_CALLS}
         source = Path(__file__).with_suffix(".ll").read_text()
-        self._library = library = jit.load(source, ["dispatch", "replay", "work", "threads"], locks)
+        exports = ["dispatch", "run_alone", "replay", "work", "threads"]
+        self._library = library = jit.load(source, exports, locks)
+        # The two ways in which `replay` can run a job.
+        self.together, self.alone = library["dispatch"], library["run_alone"]
         self.dispatch = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(library["dispatch"])
         self.replay = ctypes.CFUNCTYPE(
-            _INTEGER, _POINTER, _INTEGER, _INTEGER, _POINTER, _INTEGER, _INTEGER
+            _INTEGER, _POINTER, _POINTER, _INTEGER, _INTEGER, _POINTER, _INTEGER, _INTEGER
         )(library["replay"])
         self._work = ctypes.CFUNCTYPE(None, _INTEGER)(library["work"])
         self._started = 1

@@ -13,6 +13,8 @@ from lanework.compiler.ir import BOOL, INT32, INT64, Memory, Op, identity
 from lanework.lang.types import WARP
 
 _ZEROS = Ref("ptr", 0, "@zeros")
+# Gathers that miss the cache keep the processor from fetching ahead in the arrays beside them.
+_AHEAD = 1024
 _UNALIGNED = literal(1, "i32")
 
 
@@ -116,6 +118,8 @@ def _load_runs(access: _Access) -> Ref:
     for lanes in access.runs():
         address = access.address(lanes[0])
         if access.active == access.warp.full:
+            if access.warp.gathering and access.memory.space == "global":
+                code.prefetch(code.offset(address, "i8", literal(_AHEAD)))
             part = code.load(address, access.element, access.run)
         else:
             name, mask = f"llvm.masked.load.{zero.suffix}.p0", access.part(access.active, lanes)

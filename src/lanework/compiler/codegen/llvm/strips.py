@@ -44,6 +44,7 @@ class Stretch:
     inputs: list[Value]
     outputs: list[Value]
     lanes: int
+    gathering: bool
 
     def gains_by_unrolling(self) -> bool:
         """Say whether a copy for each strip is little code, and keeps the outputs in registers."""
@@ -125,18 +126,25 @@ def _plan(warp: Warp, ops: list[Op]) -> Stretch | None:
         return None
     used = dict.fromkeys(value for op in inside for value in op.operands)
     inputs = [value for value in used if value.op and value.op not in inside]
-    return Stretch(ops, inputs, outputs, lanes)
+    return Stretch(ops, inputs, outputs, lanes, _is_gathering(warp, list(inside)))
+
+
+def _on_vectors(warp: Warp, ops: list[Op]) -> list[Op]:
+    return [op for op in ops if not all(map(warp.run_length, (*op.operands, *op.results)))]
+
+
+def _is_gathering(warp: Warp, ops: list[Op]) -> bool:
+    scattered = sum(
+        op.memory.space != "local" and not is_consecutive(warp, op) for op in _accesses(warp, ops)
+    )
+    arithmetic = sum(OPERATIONS[op.opcode].pure for op in _on_vectors(warp, ops))
+    return arithmetic < _HIDES_A_GATHER * scattered and not warp.processor.fast_gathers
 
 
 def _choose_lanes(warp: Warp, ops: list[Op]) -> int:
-    vectors = [op for op in ops if not all(map(warp.run_length, (*op.operands, *op.results)))]
-    accesses = _accesses(warp, ops)
-    scattered = [
-        op for op in accesses if op.memory.space != "local" and not is_consecutive(warp, op)
-    ]
+    vectors, accesses = _on_vectors(warp, ops), _accesses(warp, ops)
     regions = [op for op in ops if op.bodies and warp.diverges(op)]
-    arithmetic = sum(OPERATIONS[op.opcode].pure for op in vectors)
-    if arithmetic < _HIDES_A_GATHER * len(scattered) and not warp.processor.fast_gathers:
+    if _is_gathering(warp, ops):
         # An idle lane's load costs as much as any other, so few lanes should wait on each other.
         return 1 if any(op.opcode == "loop" for op in regions) else _GATHERED_LANES
     # Plain loads with little arithmetic spill nothing, and are best made in their own order.
@@ -163,6 +171,7 @@ def emit_strips(
             warp.clear(slot)
     with code.count(literal(0), literal(WARP // lanes), unrolled) as number:
         strip, done = warp.strip(code.op("mul", number, lanes), lanes), code.fresh("done")
+        strip.gathering = stretch.gathering
         if mask:
             running = _read_lanes(strip, mask)
             code.leave_unless(code.any(running), done)

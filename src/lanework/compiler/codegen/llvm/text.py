@@ -222,6 +222,10 @@ class Function:
             scalars.append(self.make(element, 0, f"load volatile {element}, {address}, align 1"))
         return self.pack(scalars)
 
+    def prefetch(self, address: Ref) -> None:
+        """Ask for a line of data to be read into every cache. The address need not be valid."""
+        self.call("llvm.prefetch.p0", None, address, *(literal(n, "i32") for n in (0, 3, 1)))
+
     def store(self, address: Ref, value: Ref) -> None:
         """Write memory."""
         self.do(f"store {value}, {address}, align 1")

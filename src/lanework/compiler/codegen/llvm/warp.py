@@ -50,6 +50,8 @@ class Warp:
         self.spilled: dict[Value, Slot] = {}
         self.arrays: dict[Memory, Ref] = {}
         self.first, self.lanes = literal(0), WARP
+        # Whether scattered accesses set the pace of the code at hand.
+        self.gathering = False
         self.mask = self.full = literal(1, "i1", WARP)
         # Which warp of its block this is, where all of them are in flight at once.
         self.number = literal(0)
