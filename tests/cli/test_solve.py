@@ -67,7 +67,7 @@ def test_files_in_and_out_agree_with_a_direct_solver(solve, A, preconditioner):
 def test_real_positive_definite_matrices(solve, data, name):
     outcome = solve(data / "sparse" / name, "-o", "x.npy")
     assert outcome.status == 0, outcome.stderr
-    A = scipy.io.mmread(data / "sparse" / name).tocsr()
+    A = scipy.io.mmread(data / "sparse" / name, spmatrix=False).tocsr()
     b = A @ np.ones(A.shape[0])
     assert np.linalg.norm(b - A @ np.load("x.npy")) <= 1.01e-8 * np.linalg.norm(b)
 
@@ -84,6 +84,20 @@ def test_a_zero_right_hand_side(solve):
     np.save("b.npy", np.zeros(125))
     report = solve("A.mtx", "--rhs", "b.npy", "--json", "--plot", "plot.svg").json()
     assert (report["iterations"], report["residual"]) == (0, 0)
+
+
+def test_a_compressed_right_hand_side(solve, A):
+    np.savetxt("b.txt.gz", A @ np.arange(125.0))
+    assert solve("A.mtx", "--rhs", "b.txt.gz", "-o", "x.npy").status == 0
+    np.testing.assert_allclose(np.load("x.npy"), np.arange(125.0), atol=1e-4)
+
+
+def test_nan_is_blamed_on_the_file_that_holds_it(solve, A):
+    np.save("b.npy", np.where(np.arange(125) == 6, np.nan, 1))
+    solve("A.mtx", "--rhs", "b.npy").assert_failed(2, "b.npy: value 7 is nan")
+    A.data[3] = np.inf
+    scipy.sparse.save_npz("A.npz", A)
+    solve("A.npz").assert_failed(2, "A holds NaN or infinity")
 
 
 def test_the_solution_may_replace_the_right_hand_side(solve, A):

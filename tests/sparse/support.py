@@ -57,7 +57,7 @@ def network(size, hub=False):
 
 
 def read(data, name):
-    return scipy.sparse.csr_array(scipy.io.mmread(data / "sparse" / name))
+    return scipy.sparse.csr_array(scipy.io.mmread(data / "sparse" / name, spmatrix=False))
 
 
 def residual(A, x, b):

@@ -169,6 +169,19 @@ def test_long_rows_are_added_in_a_fixed_order(few, device):
     assert_same_bits(M.diagonal(), A.diagonal())
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("rows", [1, 33, 250])
+def test_a_few_rows_of_many_entries(device, rows, dtype):
+    A, x = scattered(rows, 400, per_row=150).astype(dtype), noise(400, dtype)
+    products = []
+    for name in ("cpu", device, "opaque"):
+        with lw.use(name):
+            products.append(Matrix(A, "sell") @ x)
+        assert_same_bits(products[-1], products[0])
+    short = np.diff(A.indptr) <= 128
+    assert_same_bits(products[0][short], (A @ x)[short])
+
+
 def test_one_row_of_a_million_entries_among_rows_of_three():
     size = 1_000_000
     A = scipy.sparse.vstack([line(size)[:500], scipy.sparse.csr_array(noise((1, size)))]).tocsr()

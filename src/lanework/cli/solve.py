@@ -185,7 +185,13 @@ def _right_hand_side(A: "csr_array[Any]", path: Path | None) -> "NDArray[Any]":
 
     from lanework.sparse.files import read_vector
 
-    return read_vector(path, length=A.shape[0]) if path else A @ np.ones(A.shape[0])
+    if not path:
+        return np.asarray(A @ np.ones(A.shape[0]))
+    b = read_vector(path, length=A.shape[0])
+    if not np.isfinite(b).all():
+        place = np.argmin(np.isfinite(b))
+        raise ValueError(f"{path}: value {place + 1:,} is {b[place]}; b must be finite")
+    return b
 
 
 def _solve(

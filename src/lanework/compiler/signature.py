@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -65,6 +66,9 @@ def constant_key(value: Any) -> object:
     """Return what two compile-time values share if they compile to the same code."""
     if isinstance(value, tuple):
         return type(value), tuple(map(constant_key, value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = (field.name for field in dataclasses.fields(value) if field.compare)
+        return value, tuple(constant_key(getattr(value, name)) for name in fields)
     return type(value), repr(value) if isinstance(value, float | np.floating) else value
 
 

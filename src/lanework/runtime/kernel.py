@@ -58,6 +58,8 @@ class Kernel(Dispatcher[P]):
             f"launch a kernel as {name}.over(size)(...) or {name}.blocks(grid, block)(...)"
         )
 
+    __getitem__ = __call__
+
 
 def _is_at_hand(guest: Guest, device: Device) -> bool:
     """Say whether a launch can take an array as it is."""

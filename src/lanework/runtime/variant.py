@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from lanework.compiler.codegen.c import shared_layout
+from lanework.compiler.codegen.abi import shared_layout
 from lanework.compiler.frontend import translate
 from lanework.compiler.passes import Lowered, lower
 from lanework.compiler.signature import Signature

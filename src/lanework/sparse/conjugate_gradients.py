@@ -115,6 +115,8 @@ def cg(
 
 def _preconditioner(M: Any, A: Operator, dtype: np.dtype[Any]) -> Operator | Buffer | float | None:
     if not isinstance(M, str):
+        if callable(M) and not hasattr(M, "matvec"):
+            raise TypeError("M is a function; wrap it in a scipy.sparse.linalg.LinearOperator")
         return None if M is None else as_operator(M, "M", A.shape[0])
     if M != "jacobi":
         raise ValueError(f"M is 'jacobi', a matrix or a LinearOperator, not {M!r}")

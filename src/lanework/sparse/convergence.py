@@ -55,6 +55,8 @@ class Driver:
     def measure_right_hand_side(self) -> list[float]:
         """Take the residual of ``x = 0``."""
         if not math.isfinite(self.measure(at_zero=True)[-1]):
+            # In case `b` was made from it.
+            require_finite(self.recurrence.A, "A")
             raise ValueError("b holds NaN or infinity, or is too large")
         if not self.norms[-1]:
             require_finite(self.recurrence.A, "A")

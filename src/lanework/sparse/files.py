@@ -2,6 +2,7 @@
 
 import array
 import csv
+import gzip
 import itertools
 import os
 import re
@@ -18,7 +19,7 @@ import scipy.io
 import scipy.sparse
 from numpy.typing import NDArray
 
-from lanework.sparse.matrix_market import read_matrix_market
+from lanework.sparse.matrix_market import naming, read_matrix_market
 
 __all__ = ["VECTOR_SUFFIXES", "read_matrix", "read_vector", "write_vector"]
 
@@ -28,7 +29,8 @@ VECTOR_SUFFIXES = (".npy", ".mtx", ".txt", ".csv")
 # Formats are told apart by their first bytes, because downloads and editors change names.
 _NPY = re.compile(rb"\x93NUMPY")
 _ZIP = re.compile(rb"PK")
-_MATRIX_MARKET = re.compile(rb"\x1f\x8b|(\xef\xbb\xbf)?\s*%%?MatrixMarket", re.IGNORECASE)
+_GZIP = re.compile(rb"\x1f\x8b")
+_MATRIX_MARKET = re.compile(rb"(\xef\xbb\xbf)?\s*%%?MatrixMarket", re.IGNORECASE)
 
 # Neither NumPy nor zipfile has one exception for a damaged file.
 _DAMAGED = (
@@ -88,9 +90,10 @@ def read_matrix(path: str | os.PathLike[str]) -> Any:
 def read_vector(path: str | os.PathLike[str], *, length: int | None = None) -> NDArray[Any]:
     r"""Read a vector from ``.npy``, Matrix Market, or text with one column or one row.
 
-    Text may have a byte-order mark, any line ending, blank rows, ``#`` or ``%`` comments, quotes,
-    and title or header rows above the numbers. A row is separated by semicolons, tabs, commas or
-    spaces. Decimal commas are refused, because ``1,5`` could also be two numbers.
+    Text may be compressed with gzip, and have a byte-order mark, any line ending, blank rows, ``#``
+    or ``%`` comments, quotes, and title or header rows above the numbers. A row is separated by
+    semicolons, tabs, commas or spaces. Decimal commas are refused, because ``1,5`` could also be
+    two numbers.
 
     Parameters
     ----------
@@ -120,15 +123,18 @@ def read_vector(path: str | os.PathLike[str], *, length: int | None = None) -> N
     array([ 1.5, -2. ])
     """
     start = _first_bytes(path)
+    opener: Any = gzip.open if _GZIP.match(start) else open
     stored: Any
     if _NPY.match(start):
         stored = _read_npy(path)
-    elif _MATRIX_MARKET.match(start):
+    elif _ZIP.match(start) and b"\0" in start:
+        raise ValueError(f"{path}: this is a .npz or another zip file; save the vector as .npy")
+    elif _MATRIX_MARKET.match(start := _unpacked_start(path, opener)):
         stored = read_matrix_market(path)
     elif b"\0" in start:
         raise ValueError(f"{path}: the file is binary or UTF-16; save it as .npy or UTF-8 text")
     else:
-        stored = _read_text(path, length)
+        stored = _read_text(path, opener, length)
 
     # The shape is checked first, while a sparse vector or a mapped file has taken no memory.
     if len(stored.shape) > 2 or (len(stored.shape) == 2 and 1 not in stored.shape):
@@ -180,6 +186,11 @@ def _first_bytes(path: str | os.PathLike[str]) -> bytes:
         return file.read(256)
 
 
+def _unpacked_start(path: str | os.PathLike[str], opener: Any) -> bytes:
+    with naming(path), opener(path, "rb") as file:
+        return bytes(file.read(256))
+
+
 def _read_npz(path: str | os.PathLike[str]) -> Any:
     try:
         with Path(path).open("rb") as file:
@@ -209,15 +220,14 @@ def _read_npy(path: str | os.PathLike[str]) -> NDArray[Any]:
     return stored
 
 
-def _read_text(path: str | os.PathLike[str], length: int | None) -> NDArray[np.float64]:
+def _read_text(
+    path: str | os.PathLike[str], opener: Any, length: int | None
+) -> NDArray[np.float64]:
     # Titles come in any encoding. A bad byte anywhere else fails as a number.
-    with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
+    with naming(path), opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
         lines = enumerate(file, start=1)
-        try:
-            title, first = _skip_titles(lines)
-            values = _parse_column_or_row(itertools.chain([first], lines), length)
-        except ValueError as error:
-            raise ValueError(f"{path}: {error}") from None
+        title, first = _skip_titles(lines)
+        values = _parse_column_or_row(itertools.chain([first], lines), length)
     if length is None and re.search(r"\b\d", title):
         warnings.warn(
             f"{path}: {title[:60]!r} was skipped as a title, although it holds a number",

@@ -5,6 +5,7 @@ NumPy a piece at a time, straight into arrays of their final size, so reading ta
 memory than the result.
 """
 
+import contextlib
 import gzip
 import io
 import os
@@ -90,16 +91,22 @@ def read_matrix_market(path: str | os.PathLike[str]) -> "coo_array[Any] | NDArra
         compressed = file.peek(2).startswith(_GZIP_MAGIC)
         stream = gzip.GzipFile(fileobj=file) if compressed else file
         # Comments come in any encoding. A bad byte anywhere else fails as a number.
-        with io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace") as text:
-            try:
-                header = _read_header(text)
-                _require_room(header, os.fstat(file.fileno()), compressed)
-                read = _read_coordinate if header.format == "coordinate" else _read_array
-                return read(_read_pieces(text, header), header)
-            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-                raise ValueError(f"{path}: the gzip data is cut short or damaged") from error
-            except ValueError as error:
-                raise ValueError(f"{path}: {error}") from None
+        with naming(path), io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace") as text:
+            header = _read_header(text)
+            _require_room(header, os.fstat(file.fileno()), compressed)
+            read = _read_coordinate if header.format == "coordinate" else _read_array
+            return read(_read_pieces(text, header), header)
+
+
+@contextlib.contextmanager
+def naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Put the file's name into what goes wrong while its text is read."""
+    try:
+        yield
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise ValueError(f"{path}: the gzip data is cut short or damaged") from None
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -196,7 +203,10 @@ def _read_header(text: TextIO) -> _Header:
 
 def _parse_banner(banner: str, number: int) -> tuple[str, str, str]:
     if "\0" in banner:
-        raise ValueError("the file is binary or UTF-16; Matrix Market is ASCII or UTF-8 text")
+        raise ValueError(
+            "the file is binary or UTF-16; Matrix Market is ASCII or UTF-8 text, so unpack a "
+            ".tar.gz or .bz2 first, and export a .mat"
+        )
     words = banner.lower().split()
     if len(words) != 5 or words[0] not in ("%%matrixmarket", "%matrixmarket"):
         raise ValueError(

@@ -34,7 +34,7 @@ class MatrixOperator:
 
     def apply(self, x: Buffer, y: Buffer) -> Summation:
         """Write ``A @ x`` to `y`, and start adding up ``x . y``."""
-        return row_sums(self.storage, times, x, y, dotted=True)
+        return row_sums(self.storage, times, x, y, dotted=True) or sum_of_products((x, y), _FLOAT64)
 
     def diagonal(self, dtype: np.dtype[Any]) -> Buffer:
         """Return the main diagonal."""

@@ -234,4 +234,4 @@ class _Solver(Driver):
 
     def find_flaw(self) -> str | None:
         found = super().find_flaw()
-        return found if found and "symmetric" in found else self._penalties.flaw or found
+        return (self._symmetric and self._penalties.flaw) or found

@@ -13,11 +13,21 @@ from __future__ import annotations
 
 import struct
 
-from lanework.compiler.ir import DType
+from lanework.compiler.ir import DType, Memory
 from lanework.compiler.passes import Lowered
 
 FAULT_WORDS = 16
 SHAPE_WORDS = FAULT_WORDS - 3
+
+
+def shared_layout(lowered: Lowered) -> tuple[dict[Memory, int], int]:
+    """Return the byte offset of each shared array, and their total size."""
+    offsets, size = {}, 0
+    for memory in lowered.program.memories():
+        if memory.space == "shared":
+            offsets[memory] = size
+            size += -(-memory.nbytes // 16) * 16
+    return offsets, size
 
 
 def parameter_types(lowered: Lowered) -> list[DType]:

@@ -9,7 +9,7 @@ from itertools import islice
 
 import numpy as np
 
-from lanework.compiler.codegen.abi import SHAPE_WORDS, parameter_types
+from lanework.compiler.codegen.abi import SHAPE_WORDS, parameter_types, shared_layout
 from lanework.compiler.ir import (
     BOOL,
     FLOAT32,
@@ -64,19 +64,9 @@ class Dialect:
     halted: Mapping[str, str]
 
 
-def shared_layout(lowered: Lowered) -> tuple[dict[Memory, int], int]:
-    """Return the byte offset of each shared array, and their total size."""
-    offsets, size = {}, 0
-    for memory in lowered.program.memories():
-        if memory.space == "shared":
-            offsets[memory] = size
-            size += -(-memory.nbytes // 16) * 16
-    return offsets, size
-
-
 def entry_name(lowered: Lowered) -> str:
     """Return the kernel's symbol: its Python name, as far as that is plain ASCII."""
-    return "lw_" + "".join(
+    return "kernel_" + "".join(
         c for c in lowered.program.name if c.isascii() and (c.isalnum() or c == "_")
     )
 

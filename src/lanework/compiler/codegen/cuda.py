@@ -44,7 +44,11 @@ LW int lw_popcount(unsigned x) { return __popc(x); }
 LW int lw_popcount(u64 x) { return __popcll(x); }
 LW int lw_leading_zeros(unsigned x) { return __clz(x); }
 LW int lw_leading_zeros(u64 x) { return __clzll(x); }
-struct lw_sum { template <class T> static LW T of(T a, T b) { return a + b; } };
+struct lw_sum {
+  template <class T> static LW T of(T a, T b) { return a + b; }
+  static LW int of(int a, int b) { return (unsigned)a + b; }
+  static LW i64 of(i64 a, i64 b) { return (u64)a + b; }
+};
 struct lw_min { template <class T> static LW T of(T a, T b) { return b < a ? b : a; } };
 struct lw_max { template <class T> static LW T of(T a, T b) { return b > a ? b : a; } };
 
@@ -68,7 +72,7 @@ template <bool whole, class T> LW T lw_scan(T x, T identity) {
   for (unsigned d = 1; d < 32; d *= 2) {
     const unsigned group = running & ((1u << d) - 1) << (lane & -2 * d);
     const T y = __shfl_sync(ALL, x, whole ? (lane & -2 * d) + d - 1 : 31 - __clz(group));
-    if (lane & d) x = (group ? y : identity) + x;
+    if (lane & d) x = lw_sum::of(group ? y : identity, x);
   }
   return x;
 }
@@ -133,7 +137,7 @@ CUDA = Dialect(
     },
     halted={
         "thread": "faulted",
-        "warp": "__all_sync(ALL, faulted)",
+        "warp": "__any_sync(ALL, faulted)",
         "block": "__syncthreads_or(faulted)",
     },
 )

@@ -22,6 +22,7 @@ def convert_floats_on_host(program: Program) -> None:
         value.dtype = FLOAT32
 
     def replace(op: Op, _: object) -> Value | None:
-        return op.operands[0] if op.opcode == "cast" and op.operands[0] in doubles else None
+        narrows = op.opcode == "cast" and op.result.dtype == FLOAT32
+        return op.operands[0] if narrows and op.operands[0] in doubles else None
 
     rewrite(program, replace)

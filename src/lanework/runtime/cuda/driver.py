@@ -32,6 +32,7 @@ _PARAMETERS: dict[str, tuple[Any, ...]] = {
     "cuMemsetD32Async": (_P, _INT, _SIZE, _P),
     "cuModuleGetFunction": (_P, _P, ctypes.c_char_p),
     "cuModuleLoadData": (_P, ctypes.c_char_p),
+    "cuModuleUnload": (_P,),
     "cuStreamIsCapturing": (_P, _P),
     "cuStreamSynchronize": (_P,),
 }

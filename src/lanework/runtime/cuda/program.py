@@ -8,10 +8,11 @@ import itertools
 import math
 import struct
 import threading
+import weakref
 from typing import TYPE_CHECKING, Any
 
-from lanework.compiler.codegen.abi import argument_format
-from lanework.compiler.codegen.c import OVER_THREADS, emit_c, entry_name, shared_layout
+from lanework.compiler.codegen.abi import argument_format, shared_layout
+from lanework.compiler.codegen.c import OVER_THREADS, emit_c, entry_name
 from lanework.compiler.codegen.cuda import CUDA, TRAILER
 from lanework.compiler.passes import Lowered
 from lanework.lang.errors import CompileError
@@ -102,6 +103,7 @@ class CudaProgram:
         code = compile_cuda(emit_c(lowered, CUDA, aliased), device.capability)
         with device.active():
             module = driver.create("cuModuleLoadData", code)
+            weakref.finalize(self, driver.function("cuModuleUnload"), module).atexit = False
             self.function = driver.create(
                 "cuModuleGetFunction", module, entry_name(lowered).encode()
             )
