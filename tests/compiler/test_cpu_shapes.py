@@ -23,7 +23,7 @@ SHAPES = {
 def shape(request, monkeypatch):
     processor, lanes = SHAPES[request.param]
     monkeypatch.setattr(Target, "processor", processor)
-    monkeypatch.setattr(strips, "_choose_lanes", lambda warp, ops: lanes)
+    monkeypatch.setattr(strips, "choose_lanes", lambda warp, ops: lanes)
     with lw.use("cpu"):
         yield
 

@@ -20,6 +20,8 @@ from lanework.compiler.ir.operations import WARP_OPERATIONS
 from lanework.lang.types import WARP
 
 _SHORT_ARM = 16
+# A loop with up to so many accesses has a register for a pointer to each.
+_FEW_POINTERS = 4
 
 
 @dataclass
@@ -189,16 +191,25 @@ class Control:
         if shrinks:
             region.running = code.variable("i1", warp.lanes)
             code.store(region.running, warp.mask)
+        # Scalars from before a barrier are fetched once, not in each round.
+        used = dict.fromkeys(value for each in walk([op]) for value in each.operands)
+        earlier = [
+            v for v in used if v in warp.spilled and v not in warp.held and warp.run_length(v)
+        ]
+        warp.held |= {value: warp.get(value) for value in earlier}
         code.goto(region.head)
         code.begin(region.head)
         if region.running:
             warp.mask = code.load(region.running, "i1", warp.lanes)
+        accesses = sum(each.opcode in ("load", "store") for each in walk([op]))
         for variable, slot in zip(op.variables, region.variables, strict=True):
             held = warp.read(slot)
-            if not isinstance(held, Ref) and slot.element == "i64":
+            if not isinstance(held, Ref) and slot.element == "i64" and accesses > _FEW_POINTERS:
                 held = [*map(code.opaque, held)]
             warp.define(variable, held)
         self.body(op.bodies[0])
+        for value in earlier:
+            del warp.held[value]
 
     def masked_arms(self, region: _Open, end: str) -> None:
         """Write both arms of an if, one after the other, each for its own lanes."""

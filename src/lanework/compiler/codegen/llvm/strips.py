@@ -13,26 +13,18 @@ That is also less code to compile, and a branch or a loop waits for its own stri
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from lanework.compiler.codegen.llvm.memory import is_consecutive
 from lanework.compiler.codegen.llvm.text import Ref, literal
 from lanework.compiler.codegen.llvm.warp import Slot, Warp
+from lanework.compiler.codegen.llvm.widths import choose_lanes, is_gathering, streams
 from lanework.compiler.ir import OPERATIONS, Op, Value, walk
 from lanework.compiler.ir.operations import WARP_OPERATIONS
 from lanework.lang.types import WARP
 
-# Two of AVX2's registers for each value: enough to overlap latencies, and few enough not to spill.
-_STRIP_BYTES = 64
-# With less arithmetic than this for each scattered access, the accesses set the pace.
-_HIDES_A_GATHER = 10
-_GATHERED_LANES = 8
 # The most operations that all the strips' copies may come to.
 _WORTH_UNROLLING = 200
-# Fewer operations on vectors than this do not pay for passing values through memory.
-_WORTH_A_LOOP = 8
-_ACCESSES = ("load", "store", "atomic")
 _MEETINGS = ("barrier", *WARP_OPERATIONS)
 
 
@@ -60,9 +52,9 @@ def divide(warp: Warp, ops: list[Op]) -> Iterator[list[Op] | Stretch]:
         return
     # Where nothing follows in the program, lanes that return need not be told from the others.
     ending = ops[-1:] == warp.lowered.program.body[-1:]
-    closed = [is_closed(op, returns=False) and not _streams(warp, op) for op in ops]
+    closed = [is_closed(op, returns=False) and not streams(warp, op) for op in ops]
     for number in reversed(range(len(ops) if ending else 0)):
-        if not is_closed(ops[number], returns=True) or _streams(warp, ops[number]):
+        if not is_closed(ops[number], returns=True) or streams(warp, ops[number]):
             break
         closed[number] = True
     for free, pairs in itertools.groupby(zip(closed, ops, strict=True), lambda pair: pair[0]):
@@ -85,23 +77,6 @@ def is_closed(op: Op, returns: bool = False) -> bool:
     )
 
 
-def _streams(warp: Warp, op: Op) -> bool:
-    """Say whether an operation holds a loop in which the whole warp mostly moves along arrays.
-
-    The strips then belong inside the loop: a pass over the array for each would defeat the caches.
-    """
-    if not op.bodies:
-        return False
-    loops = [each for each in walk([op]) if each.opcode == "loop" and not warp.diverges(each)]
-    accesses = [each for each in _accesses(warp, walk(loops)) if each.memory.space == "global"]
-    return 2 * sum(is_consecutive(warp, each) for each in accesses) > len(accesses)
-
-
-def _accesses(warp: Warp, ops: Iterable[Op]) -> list[Op]:
-    """List the operations that touch another element in each lane."""
-    return [op for op in ops if op.opcode in _ACCESSES and not warp.is_uniform(op.operands[0])]
-
-
 def _split_off_scalars(warp: Warp, ops: list[Op]) -> tuple[list[Op], list[Op]]:
     """Return the operations that can run first, once for all strips, and the others."""
     shared: list[Op] = []
@@ -121,39 +96,12 @@ def _plan(warp: Warp, ops: list[Op]) -> Stretch | None:
     # A fault may end one strip's loop early, and what it leaves must not speak for the others.
     if any(op.opcode == "halted" for op in inside) and any(map(warp.run_length, outputs)):
         return None
-    lanes = _choose_lanes(warp, list(inside))
+    lanes = choose_lanes(warp, list(inside))
     if lanes == WARP:
         return None
     used = dict.fromkeys(value for op in inside for value in op.operands)
     inputs = [value for value in used if value.op and value.op not in inside]
-    return Stretch(ops, inputs, outputs, lanes, _is_gathering(warp, list(inside)))
-
-
-def _on_vectors(warp: Warp, ops: list[Op]) -> list[Op]:
-    return [op for op in ops if not all(map(warp.run_length, (*op.operands, *op.results)))]
-
-
-def _is_gathering(warp: Warp, ops: list[Op]) -> bool:
-    scattered = sum(
-        op.memory.space != "local" and not is_consecutive(warp, op) for op in _accesses(warp, ops)
-    )
-    arithmetic = sum(OPERATIONS[op.opcode].pure for op in _on_vectors(warp, ops))
-    return arithmetic < _HIDES_A_GATHER * scattered and not warp.processor.fast_gathers
-
-
-def _choose_lanes(warp: Warp, ops: list[Op]) -> int:
-    vectors, accesses = _on_vectors(warp, ops), _accesses(warp, ops)
-    regions = [op for op in ops if op.bodies and warp.diverges(op)]
-    if _is_gathering(warp, ops):
-        # An idle lane's load costs as much as any other, so few lanes should wait on each other.
-        return 1 if any(op.opcode == "loop" for op in regions) else _GATHERED_LANES
-    # Plain loads with little arithmetic spill nothing, and are best made in their own order.
-    streaming = not regions and len(vectors) <= 3 * len(accesses)
-    if warp.processor.wide or streaming or len(vectors) < _WORTH_A_LOOP:
-        return WARP
-    values = (value for op in vectors for value in op.results if not warp.run_length(value))
-    size = max((warp.lowered.narrowing.stored(value).itemsize for value in values), default=4)
-    return _STRIP_BYTES // max(size, 4)
+    return Stretch(ops, inputs, outputs, lanes, is_gathering(warp, list(inside)))
 
 
 def emit_strips(
