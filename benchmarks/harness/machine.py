@@ -66,6 +66,11 @@ class Machine:
         """Seconds of timing for each contender in a case. A GPU's times scatter less."""
         return (0.1 if self.cuda else 0.6) / (2 if self.quick else 1)
 
+    @property
+    def pause(self) -> float:
+        """Seconds between two contenders, in which the threads of the first stop spinning."""
+        return 0 if self.cuda or self.quick else 0.15
+
     @cached_property
     def xp(self) -> Any:
         """The peers' array module."""

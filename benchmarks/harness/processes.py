@@ -1,5 +1,7 @@
 """Run Python in a fresh process."""
 
+import compileall
+import functools
 import os
 import subprocess
 import sys
@@ -9,8 +11,15 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 
 
+@functools.cache
+def _write_bytecode() -> None:
+    """Installing did this for the peers, and a checkout may have none."""
+    compileall.compile_dir(ROOT / "src", quiet=2)
+
+
 def python(*arguments: object, settings: Mapping[str, str] | None = None) -> str:
     """The standard output of `python ARGUMENTS`, run where `benchmarks` can be imported."""
+    _write_bytecode()
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=ROOT,

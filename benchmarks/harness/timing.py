@@ -65,8 +65,7 @@ def measure(
 ) -> dict[str, Timing]:
     """Warm each contender up, time them in turns, and check the first and last result of each.
 
-    A turn holds many samples, so the threads that the previous contender leaves spinning disturb
-    only a few. A contender that raises or fails the check gets an error in place of a time.
+    A contender that raises or fails the check gets an error in place of a time.
     """
     budget = machine.budget if budget is None else budget
     entries = [_Entry(name, machine) for name in contenders]
@@ -78,6 +77,7 @@ def measure(
         for entry in entries:
             if entry.timing.error is None:
                 with entry.guarded():
+                    time.sleep(machine.pause)
                     entry.take_turn(budget * turn / TURNS, budget * PATIENCE)
     for entry in entries:
         if entry.timing.error is None:

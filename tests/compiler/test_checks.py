@@ -262,6 +262,20 @@ def test_a_block_that_searches_together_for_a_missing_key_ends():
         search.blocks(1, 64)(np.arange(1000), np.zeros(1))
 
 
+def test_a_warp_that_votes_on_a_search_ends_when_one_lane_faults():
+    @lw.kernel
+    def search(x, keys, out):
+        i, j = lw.index(), 0
+        while lw.warp.any(x[j] != keys[i]):
+            if x[j] != keys[i]:
+                j += 1
+        out[i] = j
+
+    keys = np.where(np.arange(32) == 7, -5, np.arange(32))
+    with pytest.raises(IndexError):
+        search.blocks(1, 32)(np.arange(100), keys, np.zeros(32))
+
+
 # Lanes that do not run a statement
 
 

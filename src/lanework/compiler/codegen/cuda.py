@@ -138,6 +138,7 @@ CUDA = Dialect(
     halted={
         "thread": "faulted",
         "warp": "__any_sync(ALL, faulted)",
+        "whole warp": "__all_sync(ALL, faulted)",
         "block": "__syncthreads_or(faulted)",
     },
 )

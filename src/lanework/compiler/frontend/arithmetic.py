@@ -109,7 +109,10 @@ class Arithmetic:
     def integer(self, item: Any, what: str) -> Value:
         """Return an index or a count as an int64."""
         if not is_number(item) or type_of(item).dtype.kind not in "iu":
-            raise CompileError(f"{what} must be an integer, not {describe(item)}; use // or int()")
+            raise CompileError(
+                f"{what} must be an integer, not {describe(item)}; use // or int(), and a variable "
+                "that never holds a float"
+            )
         return self.build.cast(unwrap(item), INT64)
 
     def truth(self, item: Any) -> Value:

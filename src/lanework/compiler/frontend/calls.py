@@ -21,13 +21,16 @@ from lanework.compiler.frontend.values import (
     WEAK_FLOAT,
     WEAK_INT,
     ArrayView,
+    Scalar,
     describe,
     is_known,
+    is_narrower,
     is_number,
     known_integer,
     supported,
     type_of,
     wrap,
+    wraps_soon,
 )
 from lanework.compiler.signature import ScalarType
 from lanework.lang import intrinsics
@@ -80,9 +83,12 @@ def _handler(function: Any, known: bool) -> Callable[..., Any]:
     pure = function in _COMPILE_TIME or getattr(function, "__module__", "") == "math"
     if named_tuple or (known and (pure or of_constant)):
         return functools.partial(_run_now, function)
-    if inspect.isfunction(function) and not function.__module__.startswith(("numpy", "scipy")):
+    plain = inspect.isfunction(function) or inspect.ismethod(function)
+    if plain and not function.__module__.startswith(("numpy", "scipy")):
         raise CompileError(f"{describe(function)}() is plain Python; mark it with @lw.func")
-    raise CompileError(f"a kernel cannot call {describe(function)}()")
+    name = describe(function)
+    advice = f"; {_INSTEAD[name]}" if name in _INSTEAD else ""
+    raise CompileError(f"a kernel cannot call {name}(){advice}")
 
 
 def _run_now(function: Callable[..., Any], _: Context, /, *args: Any, **kwargs: Any) -> Any:
@@ -93,13 +99,16 @@ def _run_now(function: Callable[..., Any], _: Context, /, *args: Any, **kwargs: 
 
 
 def _cast(kind: ScalarType, context: Context, item: Any = 0) -> Any:
-    return context.arithmetic.convert(item, kind)
+    result = context.arithmetic.convert(item, kind)
+    if kind.weak and isinstance(result, Scalar) and is_narrower(type_of(item), kind):
+        return Scalar(result.value, weak=True, widened=True)
+    return result
 
 
 def _float(context: Context, item: Any = 0) -> Any:
     if isinstance(item, str):
         return _run_now(float, context, item)
-    return context.arithmetic.convert(item, WEAK_FLOAT)
+    return _cast(WEAK_FLOAT, context, item)
 
 
 def _range(_: Context, start: Any, stop: Any = None, step: Any = 1, /) -> Range:
@@ -128,9 +137,14 @@ def _extreme(name: str, context: Context, first: Any, *rest: Any) -> Any:
 
 
 def _sum(context: Context, items: Any, start: Any = 0) -> Any:
-    return functools.reduce(
-        functools.partial(context.arithmetic.binary, "add"), unrolled(items), start
-    )
+    terms = unrolled(items)
+    total = functools.reduce(functools.partial(context.arithmetic.binary, "add"), terms, start)
+    if len(terms) > 1 and type_of(start).weak and wraps_soon(dtype := type_of(total).dtype):
+        raise CompileError(
+            f"this sum takes the type {dtype} of its terms, and would wrap; give it the start "
+            f"np.int64(0), or np.{dtype}(0) if that is meant"
+        )
+    return total
 
 
 def _round(context: Context, item: Any) -> Any:
@@ -162,6 +176,14 @@ def _divmod(context: Context, a: Any, b: Any) -> tuple[Any, Any]:
     return context.arithmetic.binary("floordiv", a, b), context.arithmetic.binary("mod", a, b)
 
 
+_INSTEAD = {
+    **dict.fromkeys(("zeros", "empty", "ones", "array"), "use lw.local, lw.shared or a tuple"),
+    **dict.fromkeys(("maximum", "minimum", "clip"), "use Python's max and min"),
+    **dict.fromkeys(("sum", "max", "min"), "loop, or call Python's own on a tuple"),
+    **dict.fromkeys(("exp", "log", "sin", "cos", "tanh"), "that of math takes constants only"),
+    **dict.fromkeys(("pow", "power"), "use **"),
+    "where": "write a if condition else b",
+}
 _COMPILE_TIME = (np.dtype, np.finfo, np.iinfo, np.result_type, np.promote_types)
 
 _BUILTINS: dict[Any, Callable[..., Any]] = {

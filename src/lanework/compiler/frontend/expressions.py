@@ -28,6 +28,7 @@ from lanework.compiler.frontend.values import (
 from lanework.compiler.frontend.variables import Conflict, Join, merge
 from lanework.compiler.ir import FALSE, TRUE, Check, Op, Value
 from lanework.lang.errors import CompileError
+from lanework.lang.function import Func
 
 OPERATORS: dict[type, str] = {
     ast.Add: "add",
@@ -42,6 +43,17 @@ OPERATORS: dict[type, str] = {
     ast.BitXor: "xor",
     ast.LShift: "lshift",
     ast.RShift: "rshift",
+}
+_METHODS: dict[type, str] = {ast.Div: "truediv", ast.MatMult: "matmul"}
+# The method of each operand, as seen from that operand.
+_COMPARISON_METHODS: dict[type, tuple[str, str]] = {
+    ast.Eq: ("eq", "eq"),
+    ast.NotEq: ("ne", "ne"),
+    ast.Lt: ("lt", "gt"),
+    ast.LtE: ("le", "ge"),
+    ast.Gt: ("gt", "lt"),
+    ast.GtE: ("ge", "le"),
+    ast.In: ("", "contains"),
 }
 _UNARY: dict[type, str] = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
 _ORDERINGS: dict[type, str] = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "lt", ast.GtE: "le"}
@@ -85,7 +97,9 @@ def _evaluate(context: Context, node: ast.expr) -> Any:
         case ast.UnaryOp(ast.Not(), operand):
             return wrap(context.build.negate(condition(context, operand)), weak=True)
         case ast.UnaryOp(op, operand):
-            return arithmetic.unary(_UNARY[type(op)], evaluate(context, operand))
+            item, name = evaluate(context, operand), _UNARY[type(op)]
+            own = _own_method(item, name)
+            return calls.call(context, own, (), {}) if own else arithmetic.unary(name, item)
         case ast.BinOp(left, op, right):
             return binary(context, op, evaluate(context, left), evaluate(context, right))
         case ast.BoolOp(op, operands):
@@ -116,8 +130,22 @@ def condition(context: Context, node: ast.expr) -> Value:
     return context.arithmetic.truth(evaluate(context, node))
 
 
+def _own_method(item: Any, name: str) -> Any:
+    """Return the method by which a tuple's class gives an operator a meaning of its own, if any."""
+    special = f"__{name}__"
+    if isinstance(item, tuple):
+        found = getattr(type(item), special, None)
+        if found is not getattr(tuple, special, None):
+            return getattr(item, special)
+    return None
+
+
 def binary(context: Context, op: ast.operator, left: Any, right: Any) -> Any:
     """Apply a binary operator."""
+    name = _METHODS.get(type(op)) or OPERATORS[type(op)]
+    for item, other, method in ((left, right, name), (right, left, f"r{name}")):
+        if own := _own_method(item, method):
+            return calls.call(context, own, (other,), {})
     if isinstance(op, ast.Add) and isinstance(left, tuple) and isinstance(right, tuple):
         return (*left, *right)
     if isinstance(op, ast.Mult) and isinstance(left, tuple) and isinstance(right, int):
@@ -184,6 +212,14 @@ def _attribute(context: Context, holder: Any, name: str) -> Any:
         return holder.value.dtype
     if isinstance(holder, tuple) and name in getattr(holder, "_fields", ()):
         return getattr(holder, name)
+    if (
+        isinstance(holder, tuple)
+        and (member := getattr(type(holder), name, MISSING)) is not MISSING
+    ):
+        context.capture(Capture("attribute", type(holder), name, member))
+        if isinstance(member, property) and not is_known(holder):
+            getter: Any = member.fget
+            return context.inline(getter if isinstance(getter, Func) else _marked(getter), holder)
     value = MISSING if isinstance(holder, Scalar) else getattr(holder, name, MISSING)
     if value is MISSING:
         raise CompileError(f"{describe(holder)} has no attribute '{name}'")
@@ -198,12 +234,17 @@ def _attribute(context: Context, holder: Any, name: str) -> Any:
     return _unchanging(value, name)
 
 
+_marked = functools.lru_cache(Func)
+
+
 def _subscript(context: Context, holder: Any, key: Any) -> Any:
     arithmetic, build = context.arithmetic, context.build
     if isinstance(holder, ArrayView):
         return arrays.read(arithmetic, holder, key)
     if not isinstance(holder, tuple):
         raise CompileError(f"{describe(holder)} cannot be indexed; only arrays and tuples can")
+    if own := _own_method(holder, "getitem"):
+        return calls.call(context, own, (key,), {})
     if not isinstance(key, Scalar):
         try:
             return holder[key]
@@ -267,6 +308,14 @@ def _compare(context: Context, op: ast.cmpop, left: Any, right: Any) -> Any:
         if not (is_known(left) or is_known(right)) or (is_number(left) and is_number(right)):
             raise CompileError("'is' compares with None or a type; use == for numbers")
         return (left is right) == isinstance(op, ast.Is)
+    if isinstance(op, ast.NotIn) and _own_method(right, "contains"):
+        return arithmetic.binary("xor", _compare(context, ast.In(), left, right), True)
+    methods = _COMPARISON_METHODS.get(type(op), ())
+    for item, other, method in zip((left, right), (right, left), methods, strict=False):
+        if own := _own_method(item, method):
+            return calls.call(context, own, (other,), {})
+        if isinstance(item, tuple) and method:
+            break
     if type(op) in _ORDERINGS:
         operands = (right, left) if isinstance(op, ast.Gt | ast.GtE) else (left, right)
         return arithmetic.compare(_ORDERINGS[type(op)], *operands)

@@ -143,26 +143,16 @@ def _return(context: Context, item: Any) -> None:
 
 
 def _bind(context: Context, name: str, item: Any) -> None:
-    context.frame.names[name] = context.variables.assign((context.frame.key, name), item)
+    frame = context.frame
+    frame.names[name] = context.variables.assign((frame.key, name), item, frame.names.get(name))
 
 
 def _assign(context: Context, targets: list[ast.expr], node: ast.expr) -> None:
     if isinstance(targets[0], ast.Name):
         context.target_name = targets[0].id
-        _note_sum(context, targets[0].id, node)
     item = evaluate(context, node)
     for target in targets:
         _store(context, target, item)
-
-
-def _note_sum(context: Context, name: str, node: ast.expr) -> None:
-    """Note an assignment of the form ``name = name + ...``."""
-    terms = [node]
-    for term in terms:
-        if isinstance(term, ast.BinOp) and isinstance(term.op, ast.Add | ast.Sub | ast.Mult):
-            terms += [term.left, term.right]
-        elif isinstance(term, ast.Name) and term.id == name and term is not node:
-            context.variables.sums[context.frame.key, name] = name, context.build.location
 
 
 def _store(context: Context, target: ast.expr, item: Any) -> None:
@@ -171,7 +161,10 @@ def _store(context: Context, target: ast.expr, item: Any) -> None:
             _bind(context, name, item)
         case ast.Tuple(parts) | ast.List(parts):
             if not isinstance(item, tuple) or len(item) != len(parts):
-                raise CompileError(f"cannot unpack {describe(item)} into {len(parts)} names")
+                advice = "; index it, as in x, y = p[0], p[1]" * isinstance(item, ArrayView)
+                raise CompileError(
+                    f"cannot unpack {describe(item)} into {len(parts)} names{advice}"
+                )
             for part, value in zip(parts, item, strict=True):
                 _store(context, part, value)
         case ast.Subscript():

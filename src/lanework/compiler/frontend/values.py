@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -20,10 +20,17 @@ WEAK_FLOAT = ScalarType(FLOAT64, weak=True)
 
 @dataclass(frozen=True, slots=True)
 class Scalar:
-    """A number that is known only at run time. It is `weak` if Python's own would stand here."""
+    """A number that is known only at run time. It is `weak` if Python's own would stand here.
+
+    It is `widened` if ``int()`` or ``float()`` has just made it from a narrower number of its kind.
+    """
 
     value: Value
     weak: bool = False
+    widened: bool = False
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("plain Python cannot test a number that is known only at run time")
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +82,8 @@ def type_of(item: Any) -> ScalarType:
         return WEAK_BOOL if isinstance(item, bool) else WEAK_INT
     if isinstance(item, float):
         return WEAK_FLOAT
-    hint = "; take one element, as in x[i]" if isinstance(item, ArrayView | tuple) else ""
+    index = "()" if isinstance(item, ArrayView) and not item.shape else "i"
+    hint = f"; take one element, as in x[{index}]" if isinstance(item, ArrayView | tuple) else ""
     raise CompileError(f"expected a number, not {describe(item)}{hint}")
 
 
@@ -84,6 +92,17 @@ def join(*types: ScalarType) -> ScalarType:
     """Return the type that NumPy gives to a mix of these."""
     examples = (kind.dtype.type(0).item() if kind.weak else kind.dtype for kind in types)
     return ScalarType(supported(np.result_type(*examples)), all(kind.weak for kind in types))
+
+
+def is_narrower(kind: ScalarType, weak: ScalarType) -> bool:
+    """Say whether a type holds fewer of the same sort of number than a Python number does."""
+    kinds = {WEAK_INT: "iu", WEAK_FLOAT: "f"}.get(weak, "")
+    return kind.dtype.kind in kinds and kind.dtype.itemsize < weak.dtype.itemsize
+
+
+def wraps_soon(dtype: np.dtype[Any]) -> bool:
+    """Say whether a type is an integer of 8 or 16 bits."""
+    return dtype.kind in "iu" and dtype.itemsize <= 2
 
 
 def rebuild(example: tuple[Any, ...], items: Iterable[Any]) -> tuple[Any, ...]:

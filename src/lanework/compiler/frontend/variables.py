@@ -15,16 +15,19 @@ from lanework.compiler.frontend.arithmetic import Arithmetic
 from lanework.compiler.frontend.values import (
     WEAK_INT,
     ArrayView,
+    Scalar,
     describe,
     is_known,
+    is_narrower,
     is_number,
     join,
     rebuild,
     type_of,
     unwrap,
     wrap,
+    wraps_soon,
 )
-from lanework.compiler.ir import Op, Value
+from lanework.compiler.ir import Op, Value, walk
 from lanework.compiler.signature import ScalarType, constant_key
 from lanework.lang.errors import CompileError, Location
 
@@ -49,6 +52,8 @@ class Knowledge:
     """What earlier translations of a kernel found out about its variables."""
 
     types: dict[Hashable, ScalarType] = field(default_factory=dict)
+    # Variables that are given what `int()` or `float()` has widened, with that type.
+    widened: dict[Hashable, ScalarType] = field(default_factory=dict)
     # Variables that are read where they may not have been assigned, with the zero they start as.
     zeros: dict[tuple[Hashable, str], Any] = field(default_factory=dict)
     # Names that a loop cannot carry, because its body gives them something of another kind.
@@ -65,21 +70,33 @@ class Variables:
         self.arithmetic = arithmetic
         self.assigned: dict[Hashable, dict[ScalarType, None]] = {}
         self.latest: dict[Hashable, Any] = {}
-        self.sums: dict[Hashable, tuple[str, Location | None]] = {}
+        # Each assignment that replaces a run-time value: the old one, the new one, and where.
+        self.updates: list[tuple[Hashable, Value, Value, Location | None]] = []
         self.used: dict[Hashable, set[ScalarType]] = {}
 
-    def assign(self, key: Hashable, item: Any) -> Any:
+    def assign(self, key: Hashable, item: Any, old: Any = None) -> Any:
         """Note an assignment, and convert what is assigned to the variable's type."""
         if isinstance(item, tuple):
-            item = rebuild(item, (self.assign((key, n), part) for n, part in enumerate(item)))
+            olds = old if isinstance(old, tuple) and len(old) == len(item) else [None] * len(item)
+            item = rebuild(item, (self.assign((key, n), x, olds[n]) for n, x in enumerate(item)))
         elif is_number(item):
             seen = self.assigned.setdefault(key, {})
             seen[type_of(item)] = None
-            kind = self.knowledge.types.get(key) or join(*seen)
+            if isinstance(item, Scalar) and item.widened:
+                self.knowledge.widened[key] = type_of(item)
+                item = Scalar(item.value, item.weak)
+            if isinstance(item, Scalar) and isinstance(old, Scalar):
+                self.updates.append((key, old.value, item.value, self.arithmetic.build.location))
+            kind = self.knowledge.types.get(key) or self._covering(key, *seen)
             self.used.setdefault(key, set()).add(kind)
             item = self.arithmetic.convert(item, kind)
         self.latest[key] = item
         return item
+
+    def _covering(self, key: Hashable, *types: ScalarType) -> ScalarType:
+        """Return the join, unless that would undo an ``int()`` or a ``float()``."""
+        kind, wide = join(*types), self.knowledge.widened.get(key)
+        return wide if wide and is_narrower(kind, wide) else kind
 
     def start_as_zero(self, key: tuple[Hashable, str]) -> Exception:
         """Return what to raise for a read of a variable that some path has not assigned."""
@@ -95,20 +112,41 @@ class Variables:
         knowledge.rounds += 1
         for key, seen in self.assigned.items():
             widen = knowledge.rounds > _FREE_ROUNDS and key in knowledge.types
-            knowledge.types[key] = join(*seen, *([knowledge.types[key]] if widen else []))
+            earlier = [knowledge.types[key]] if widen else []
+            knowledge.types[key] = self._covering(key, *seen, *earlier)
         return all(used == {knowledge.types[key]} for key, used in self.used.items())
 
     def refuse_small_sums(self) -> None:
         """Refuse a total that began as a Python integer and would wrap at 8 or 16 bits."""
-        for key, (name, location) in self.sums.items():
-            if WEAK_INT in self.assigned.get(key, ()):
-                dtype = self.knowledge.types[key].dtype
-                if dtype.kind in "iu" and dtype.itemsize <= 2:
-                    raise CompileError(
-                        f"'{name}' takes the type {dtype} of what is added to it, and would wrap; "
-                        f"begin it as np.int64(0), or as np.{dtype}(0) if that is meant",
-                        location,
-                    )
+        for key, old, new, location in self.updates:
+            dtype = join(*self.assigned[key]).dtype
+            if WEAK_INT in self.assigned[key] and wraps_soon(dtype) and _accumulates(old, new):
+                raise CompileError(
+                    f"'{_name_in(key)}' takes the type {dtype} of what is added to it, and "
+                    f"would wrap; begin it as np.int64(0), or as np.{dtype}(0) if that is meant",
+                    location,
+                )
+
+
+def _name_in(key: Any) -> str:
+    return key[1] if isinstance(key[1], str) else _name_in(key[0])
+
+
+def _accumulates(old: Value, new: Value) -> bool:
+    """Say whether a value comes from another by small sums and products, on some path."""
+    paths = [(new, False)]
+    for value, grown in paths:
+        if value is old or value.op is None:
+            continue
+        op, sources = value.op, []
+        if op.opcode in ("add", "sub", "mul", "cast"):
+            wraps = op.opcode != "cast" and wraps_soon(value.dtype)
+            sources = [(operand, grown or wraps) for operand in op.operands]
+        elif op.bodies and value in op.results:
+            exits = (jump for jump in walk([op]) if jump.opcode == "exit" and jump.attr is op)
+            sources = [(jump.operands[op.results.index(value)], grown) for jump in exits]
+        paths += [source for source in sources if source not in paths]
+    return (old, True) in paths
 
 
 def _zero_like(item: Any) -> Any:

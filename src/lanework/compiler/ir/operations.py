@@ -105,8 +105,8 @@ OPERATIONS: dict[str, Operation] = {
     # (value, start, stop, *shape); `attr` is a Check. True if start <= value < stop, and
     # otherwise the thread has faulted.
     "check": Operation("effect"),
-    # Whether a loop should end because of a fault. `attr` says who must agree: "thread", "warp"
-    # or "block".
+    # Whether a loop should end because of a fault. `attr` says whose: the "thread"'s own, any in
+    # the "warp" or the "block", or one in each lane of the "whole warp".
     "halted": Operation("reading"),
     "barrier": Operation("effect"),
     # `attr` is "sum", "min" or "max".

@@ -28,7 +28,10 @@ def agree_on_halting(program: Program, uniformity: Uniformity) -> None:
         for op in loop.bodies[0]:
             if op.opcode != "halted":
                 continue
-            if any(inner.opcode == "barrier" for inner in walk(loop.bodies[0])):
+            inside = {inner.opcode for inner in walk(loop.bodies[0])}
+            if "barrier" in inside:
                 op.attr = "block"
-            elif collective and uniformity.reaching[op] < Split.LANES:
+            elif not inside.isdisjoint(WARP_OPERATIONS):
                 op.attr = "warp"
+            elif collective and uniformity.reaching[op] < Split.LANES:
+                op.attr = "whole warp"

@@ -110,13 +110,16 @@ class Control:
         self.hopeful = True
 
     def halted(self, op: Op) -> Ref:
-        """Say whether every running lane has faulted. Until then the faulted ones do no harm."""
+        """Say whether to leave a loop. A faulted lane does no harm, unless the warp hears it."""
         warp, code = self.warp, self.code
         if op.attr == "block":
             return warp.block_faulted
         faulted = code.load(code.offset(warp.faulted, "i32", warp.number), "i32")
         running = warp.warp_bits(warp.mask)
-        return code.op("icmp eq", code.op("and", faulted, running), running)
+        faulted = code.op("and", faulted, running)
+        if op.attr == "warp":
+            return code.op("icmp ne", faulted, 0)
+        return code.op("icmp eq", faulted, running)
 
     def onward(self, target: Op | None = None) -> str:
         """Return the nearest place where lanes may be waiting, or else the end of `target`."""
