@@ -1,9 +1,9 @@
 """The time from defining a small kernel (saxpy) to having its result, in a fresh process.
 
 The main columns have an empty cache folder. `warm` is the next process, which finds the kernel on
-disk. `import` is the library's import, which the other columns leave out; whatever a library puts
-off importing until its first call counts in that call. On the GPU, `import` includes CuPy and
-creating the context.
+disk. `import` is the library's import, which only the second case counts. Numba loads LLVM
+and most of its compiler there, while Lanework puts all that off until the first call, where it takes
+four fifths of the time. On the GPU, `import` includes CuPy and creating the context.
 
 The CPU's peer is a serial `numba.njit(cache=True)`, which compiles sooner than a parallel one. The
 GPU's is a CuPy `RawKernel` from CUDA C, timed once; it has no target.
@@ -25,14 +25,17 @@ CACHES = ("LANEWORK_CACHE", "NUMBA_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PAT
 
 
 def cases(machine: Machine) -> list[Case]:
-    return [Case("saxpy", partial(compare, machine))]
+    found = [Case("saxpy", partial(compare, machine, imported=True))]
+    if machine.kind == "cpu":
+        found.append(Case("saxpy, from the import on", partial(compare, machine, imported=False)))
+    return found
 
 
 def targets(machine: Machine) -> list[Target]:
     return [Target("5x sooner than Numba", 5.0)] if machine.kind == "cpu" else []
 
 
-def compare(machine: Machine) -> Row:
+def compare(machine: Machine, imported: bool) -> Row:
     libraries = (OURS, "RawKernel" if machine.cuda else "Numba")
     row = Row({library: Timing() for library in libraries}, scored=machine.kind == "cpu")
     trials: dict[str, list[dict[str, float]]] = {library: [] for library in libraries}
@@ -44,7 +47,10 @@ def compare(machine: Machine) -> Row:
                 timing.error = one_line(error)
     for library, timing in row.timings.items():
         if timing.error is None:
-            timing.summarise([trial.pop("cold") for trial in trials[library]])
+            before = [0 if imported else trial["import"] for trial in trials[library]]
+            timing.summarise(
+                [t.pop("cold") + s for t, s in zip(trials[library], before, strict=True)]
+            )
             for phase in trials[library][0]:
                 seconds = statistics.median(trial[phase] for trial in trials[library])
                 row.details[f"{library} {phase} ms"] = 1e3 * seconds
