@@ -60,7 +60,7 @@ def test_agrees_with_scipy_on_real_files(data):
     assert paths
     for path in paths:
         ours = scipy.sparse.csr_array(read_matrix_market(path))
-        theirs = scipy.sparse.csr_array(scipy.io.mmread(path))
+        theirs = scipy.sparse.csr_array(scipy.io.mmread(path, spmatrix=False))
         assert (ours.shape, ours.dtype, ours.nnz) == (theirs.shape, theirs.dtype, theirs.nnz), path
         assert (ours != theirs).nnz == 0, path
 

@@ -14,6 +14,7 @@ from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
 from lanework.runtime.kernel import kernel
 from lanework.runtime.operation import operation
+from lanework.runtime.plan import planned
 
 
 @func
@@ -45,6 +46,7 @@ def _total(factors: tuple[Buffer, ...], dtype: np.dtype[Any]) -> Buffer:
     return sum_of_products(factors, dtype).totals().restrided((), ())
 
 
+@planned
 @operation
 def sum(x: Array, *, device: str | Device | None = None) -> Array:
     """Add up all of an array's elements.
@@ -76,6 +78,7 @@ def sum(x: Array, *, device: str | Device | None = None) -> Array:
     return _total((vector,), x.dtype)
 
 
+@planned
 @operation
 def dot(x: Array, y: Array, *, device: str | Device | None = None) -> Array:
     """Return the dot product of two vectors, with the bits of ``sum(x * y)``.

@@ -29,7 +29,7 @@ _RECENT = 8
 # So many are kept for one signature. They differ in captured values and in the checks they keep.
 _KEPT = 32
 
-_check_variable = environment("LANEWORK_CHECK")
+check_variable = environment("LANEWORK_CHECK")
 
 
 class Dispatcher(Generic[P]):
@@ -80,8 +80,8 @@ class Dispatcher(Generic[P]):
         settings = CURRENT.get()
         if device is None:
             device = settings.device or (requested_device() if device_variable() else None)
-        if not self._checked and self._check_variable != _check_variable():
-            self._check_variable, self._recent = _check_variable(), ()
+        if not self._checked and self._check_variable != check_variable():
+            self._check_variable, self._recent = check_variable(), ()
         for variant in self._recent:
             if fields := variant.bind(grid, block, device, args):
                 if settings.step is None and not variant.checked:

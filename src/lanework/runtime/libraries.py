@@ -10,7 +10,7 @@ import ctypes
 import functools
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,10 @@ class Library:
         """Return an array's memory. Where kernels cannot address that, return a copy."""
         buffer: Buffer = array
         return buffer
+
+    def locate(self, array: Any) -> tuple[Hashable, int]:
+        """Return all that describes a plain array but for its address, and then that."""
+        return (array.device, array.dtype, array.shape, array.strides), array.address
 
     def hand_over(self, buffer: Buffer) -> Any:
         """Return a buffer, on a device that the library knows, as one of its arrays."""
@@ -91,6 +95,9 @@ class _NumPy(Library):
             dtype, address, strides = array.dtype, host_address(array), dense_strides(array.shape)
         return Buffer(registry.device("cpu"), array, address, array.shape, strides, dtype, writable)
 
+    def locate(self, array: Any) -> tuple[Hashable, int]:
+        return (array.dtype, array.shape, array.strides), host_address(array)
+
     def hand_over(self, buffer: Buffer) -> Any:
         return buffer.device.native(buffer)
 
@@ -110,6 +117,10 @@ class _CuPy(Library):
             raise ValueError("the array's elements are not aligned; pass array.copy()")
         device = registry.device(_cuda_name(memory.device_id))
         return Buffer(device, array, memory.ptr, array.shape, strides, dtype)
+
+    def locate(self, array: Any) -> tuple[Hashable, int]:
+        memory = array.data
+        return (memory.device_id, array.dtype, array.shape, array.strides), memory.ptr
 
     def hand_over(self, buffer: Buffer) -> Any:
         return buffer.device.native(buffer)

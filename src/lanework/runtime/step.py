@@ -30,7 +30,7 @@ class Step:
     def __init__(self, device: Device | None) -> None:
         self.device = device
         self._launches: list[Launch] = []
-        self._arguments: list[tuple[Any, ...]] = []
+        self._calls: list[tuple[Variant, tuple[Any, ...], tuple[Any, ...]]] = []
         self._first_written: list[Buffer] = []
         self._guests: list[Guest] = []
         self._written: list[Guest] = []
@@ -49,7 +49,11 @@ class Step:
             self._first_written = [Guest.of(follow(args, path)).buffer for path in variant.written]
         address = self._faults.address if self._faults else 0
         self._launches.append(Launch(variant.executable, address, fields))
-        self._arguments.append(args)
+        self._calls.append((variant, fields, args))
+
+    def calls(self) -> list[tuple[Variant, tuple[Any, ...], tuple[Any, ...]]]:
+        """Return what was given to `add`."""
+        return self._calls
 
     def involve(self, guests: Iterable[Guest], written: Iterable[Guest]) -> None:
         """Note arrays whose libraries each run must wait for, and those that it must tell."""

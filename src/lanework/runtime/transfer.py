@@ -43,10 +43,14 @@ def _flattened(*buffers: Buffer) -> tuple[Buffer, ...]:
     return buffers
 
 
+class HostTransferError(RuntimeError):
+    """A transfer to or from the host was asked for inside `record`."""
+
+
 def refuse_while_recording() -> None:
     """Raise inside `record`, where the host would see data that is not yet computed."""
     if CURRENT.get().step is not None:
-        raise RuntimeError(
+        raise HostTransferError(
             "a transfer to or from the host cannot be recorded; move the arrays with lw.to before "
             "lw.record, and read results after step.run"
         )

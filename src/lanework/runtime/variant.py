@@ -19,12 +19,18 @@ from lanework.runtime.device import Device, Executable
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Variant:
-    """`checked` says that checks are left in the code. `written` leads to the arrays it writes."""
+    """`checked` says that checks are left in the code.
+
+    `arrays` leads to the arguments whose addresses are the fields from `first_address` on, and
+    `written` to those that it writes.
+    """
 
     device: Device
     bind: Binder
     executable: Executable
     checked: bool
+    arrays: tuple[Path, ...]
+    first_address: int
     written: tuple[Path, ...]
 
 
@@ -62,8 +68,15 @@ def compile_variant(
         aliased = any(arrays[a].overlaps(arrays[b]) for a, b in pairs)
         writer.require_aliasing(aliased)
     bind = writer.finish(faults.register(lowered.checks))
-    paths = tuple(memory.path for memory in written)
-    return Variant(device, bind, device.compile(lowered, aliased), bool(lowered.checks), paths)
+    return Variant(
+        device,
+        bind,
+        device.compile(lowered, aliased),
+        checked=bool(lowered.checks),
+        arrays=tuple(memory.path for memory in arrays),
+        first_address=1 + signature.rank,
+        written=tuple(memory.path for memory in written),
+    )
 
 
 def _require_room(lowered: Lowered, device: Device) -> None:

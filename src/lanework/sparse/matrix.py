@@ -12,6 +12,7 @@ from lanework.runtime.arguments import leaves, map_arrays
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
 from lanework.runtime.operation import operation, working_device
+from lanework.runtime.plan import planned
 from lanework.sparse.formats.compressed import UnsortedError, as_csr, compressed_rows, sorted_copy
 from lanework.sparse.formats.diagonals import Diagonals, build_diagonals, objection
 from lanework.sparse.formats.slices import build_slices
@@ -109,6 +110,7 @@ class Matrix:
         moved: Storage = map_arrays(lambda buffer: transfer.moved(buffer, device), self._storage)
         return moved
 
+    @planned
     @operation
     def __matmul__(self, x: Array) -> Array:
         rows, columns = self.shape

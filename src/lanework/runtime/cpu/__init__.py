@@ -78,6 +78,12 @@ class CpuDevice(Device):
 
     def native(self, buffer: Buffer) -> Any:
         """Return a NumPy array."""
+        memory = buffer.handle
+        plain_bytes = type(memory) is np.ndarray and memory.strides == (1,)
+        if plain_bytes and buffer.writable and buffer.contiguous and 0 not in buffer.shape:
+            # As `allocate` gives them. This way is several times quicker.
+            offset = buffer.address - host_address(memory)
+            return np.ndarray(buffer.shape, buffer.dtype, memory, offset)
         return np.asarray(_Exported(buffer))
 
 

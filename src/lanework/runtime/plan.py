@@ -1,0 +1,159 @@
+"""Plans: a repeated call of a library function skips the function, and makes its launches.
+
+On small arrays, the Python that checks arguments, chooses a launch's shape and finds its variant
+takes several times as long as the launch. Yet all that comes of it, for arrays of one layout, is
+the same allocations and the same launches at other addresses. A recording shows which they are.
+"""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Hashable
+from types import NoneType
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+import numpy as np
+
+from lanework.compiler.signature import constant_key
+from lanework.runtime.arguments import follow
+from lanework.runtime.boundary import Guest
+from lanework.runtime.buffer import Buffer
+from lanework.runtime.device import Device
+from lanework.runtime.dispatch import check_variable, issue
+from lanework.runtime.libraries import NUMPY, library_of
+from lanework.runtime.settings import CURRENT, device_variable
+from lanework.runtime.step import Step, record
+from lanework.runtime.transfer import HostTransferError
+from lanework.runtime.variant import Variant
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_CONSTANTS = (NoneType, int, float, str, type, np.number, np.bool_, np.dtype, Device)
+_MOST_PLANS = 256
+_ALIGNMENT = 64
+_SEEN_ONCE, _UNPLANNABLE = "seen once", "unplannable"
+
+
+class _Launch(NamedTuple):
+    """Each of `places` is a field's number, the number of the memory it points into, and where."""
+
+    variant: Variant
+    fields: tuple[Any, ...]
+    places: list[tuple[int, int, int]]
+
+
+class _Plan:
+    """The launches of one call. Memories are numbered: the inputs, then those that it writes."""
+
+    def __init__(self, step: Step, inputs: list[Buffer], result: Buffer, model: Guest) -> None:
+        calls = step.calls()
+        written = {id(follow(args, p).handle) for each, _, args in calls for p in each.written}
+        used = [follow(args, path) for each, _, args in calls for path in each.arrays]
+        spans: dict[int, list[int]] = {}
+        for buffer in (*used, result):
+            if id(buffer.handle) in written or buffer is result:
+                spans.setdefault(id(buffer.handle), []).extend(buffer.span)
+        starts = {id(buffer.handle): buffer.address for buffer in inputs}
+        starts |= {handle: min(span) & -_ALIGNMENT for handle, span in spans.items()}
+        numbers = {handle: number for number, handle in enumerate(starts)}
+
+        def place(buffer: Buffer) -> tuple[int, int]:
+            return numbers[id(buffer.handle)], buffer.address - starts[id(buffer.handle)]
+
+        self._launches = []
+        for variant, fields, args in calls:
+            arrays = enumerate((follow(args, p) for p in variant.arrays), variant.first_address)
+            places = [(n, *place(array)) for n, array in arrays if id(array.handle) in starts]
+            self._launches.append(_Launch(variant, fields, places))
+        self._sizes = [max(span) - starts[handle] for handle, span in spans.items()]
+        self._constants = [buffer.handle for buffer in used if id(buffer.handle) not in starts]
+        self._device, self._library, self._place = result.device, model.library, place(result)
+        self._layout = result.shape, result.strides, result.dtype
+        self._scalar = model.library is NUMPY and not result.shape
+
+    def run(self, addresses: list[int]) -> Any:
+        handles: list[Any] = [None] * len(addresses)
+        for size in self._sizes:
+            handle, address = self._device.allocate(size)
+            handles.append(handle)
+            addresses.append(address)
+        for variant, recorded, places in self._launches:
+            fields = list(recorded)
+            for number, memory, offset in places:
+                fields[number] = addresses[memory] + offset
+            issue(variant, tuple(fields), ())
+        memory, offset = self._place
+        result = Buffer(self._device, handles[memory], addresses[memory] + offset, *self._layout)
+        array = self._library.hand_over(result)
+        return array[()] if self._scalar else array
+
+
+def _is_constant(item: Any) -> bool:
+    if isinstance(item, tuple):
+        return all(map(_is_constant, item))
+    return isinstance(item, _CONSTANTS)
+
+
+def _make_plan(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> _Plan | str:
+    guests = {number: Guest.of(item) for number, item in enumerate(args) if library_of(item)}
+    if any(guest.library.copied(guest.array, guest.buffer) for guest in guests.values()):
+        return _UNPLANNABLE
+    inputs = {}
+    for number, guest in guests.items():
+        # A handle of its own tells each input from the others, even if this call has one twice.
+        inputs[number] = guest.buffer.restrided(guest.buffer.shape, guest.buffer.strides)
+        inputs[number].handle = [guest.buffer.handle]
+    try:
+        with record() as step:
+            result = function(*(inputs.get(n, item) for n, item in enumerate(args)), **kwargs)
+    except HostTransferError:
+        return _UNPLANNABLE
+    if not guests or not isinstance(result, Buffer):
+        return _UNPLANNABLE
+    return _Plan(step, list(inputs.values()), result, next(iter(guests.values())))
+
+
+def planned(function: Callable[P, R]) -> Callable[P, R]:
+    """Let an `operation` that is called again with arrays of the same layout run from a plan.
+
+    What it launches must follow from its arrays' layouts and its other arguments alone. It must
+    write only to buffers that it allocates, and return one. If it is a method, its object must not
+    change.
+    """
+    is_method = "." in function.__qualname__.rpartition("<locals>.")[2]
+    of_objects: weakref.WeakKeyDictionary[Any, dict[Hashable, Any]] = weakref.WeakKeyDictionary()
+    of_function: dict[Hashable, Any] = {}
+
+    @functools.wraps(function)
+    def by_plan(*args: Any, **kwargs: Any) -> Any:
+        device, _, reproducible, step = CURRENT.get()
+        if step is not None or (kwargs and not all(map(_is_constant, kwargs.values()))):
+            return function(*args, **kwargs)
+        parts: list[Any] = [device, reproducible, device_variable(), check_variable()]
+        addresses = []
+        for item in args[is_method:]:
+            if (library := library_of(item)) and library.plain:
+                layout, address = library.locate(item)
+                parts += type(item), layout, address % 16
+                addresses.append(address)
+            elif _is_constant(item):
+                parts.append(constant_key(item))
+            else:
+                return function(*args, **kwargs)
+        if kwargs:
+            parts.append(constant_key(tuple(kwargs.items())))
+        plans = of_objects.setdefault(args[0], {}) if is_method else of_function
+        plan = plans.get(key := tuple(parts))
+        if plan is None:
+            result = function(*args, **kwargs)
+            if len(plans) >= _MOST_PLANS:
+                plans.clear()
+            plans[key] = _SEEN_ONCE
+            return result
+        if plan is _SEEN_ONCE:
+            plan = plans[key] = _make_plan(function, args, kwargs)
+        return plan.run(addresses) if type(plan) is _Plan else function(*args, **kwargs)
+
+    return by_plan

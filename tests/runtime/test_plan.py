@@ -1,0 +1,133 @@
+"""Repeated calls, which run from a plan."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import lanework as lw
+from lanework.runtime import transfer
+from lanework.runtime.operation import operation, working_device
+from lanework.runtime.plan import planned
+from tests.runtime.support import assert_holds
+
+pytestmark = pytest.mark.follows_data
+
+
+@lw.kernel
+def combine(x, y, factor, out):
+    out[lw.index()] = factor * x[lw.index()] - y[lw.index()]
+
+
+@pytest.fixture(params=["the device", "opaque"])
+def there(request, device):
+    return lambda array: lw.to(np.asarray(array), "opaque" if request.param == "opaque" else device)
+
+
+@pytest.fixture
+def twice():
+    @planned
+    @operation
+    def twice(x: lw.Array, y: lw.Array, factor=1, *, device=None):
+        twice.runs += 1
+        scratch, out = (lw.Buffer.empty(x.device, len(x) + 3, np.float64)[3:] for _ in range(2))
+        combine.over(len(x))(x, y, factor, scratch)
+        combine.over(len(x))(scratch, y, factor, out)
+        return out
+
+    twice.runs = 0
+    return twice
+
+
+def test_later_calls_skip_the_function_and_each_has_its_own_result(twice, there):
+    same = there(np.arange(5.0))
+    results = [twice(same, same) for _ in range(2)]
+    results += [twice(there(np.full(5, 10.0 * k)), same) for k in range(3)]
+    assert twice.runs == 2
+    assert {type(result) for result in results} == {type(same)}
+    for k in range(3):
+        assert_holds(results[2 + k], 10.0 * k - 2 * np.arange(5.0))
+
+
+def test_whatever_changes_the_launches_gets_another_plan(twice, there):
+    x, small = there(np.arange(100.0, 110.0)), there(np.full(10, 100, np.int8))
+    cases = [(x, x, 2), (x[::2], x[:5], 2), (x[::-1], x, 2), (small, x, 2), (small, x, 2.0)]
+    for a, b, factor in 3 * cases:
+        u, v = lw.to_numpy(a), lw.to_numpy(b)
+        assert_holds(twice(a, b, factor), factor * (factor * u - v) - v)
+        assert_holds(twice(a, y=b, factor=factor), factor * (factor * u - v) - v)
+
+
+@pytest.mark.parametrize("kind", ["moved", "swapped", "list"])
+def test_inputs_that_need_a_copy(twice, kind):
+    for k in range(4):
+        x = np.full(3, k, ">f8" if kind == "swapped" else "f8")
+        x = x.tolist() if kind == "list" else x
+        assert_holds(twice(x, x, 3, device="opaque" if kind == "moved" else None), [5.0 * k] * 3)
+
+
+def test_an_object_that_only_converts_to_an_array_is_read_each_time(twice):
+    class Dataset:
+        def __array__(self, dtype=None, copy=None):
+            return np.full(3, self.value)
+
+    dataset = Dataset()
+    for dataset.value in (1.0, 2.0, 3.0, 4.0):
+        assert_holds(twice(np.zeros(3), dataset), [-2 * dataset.value] * 3)
+
+
+def test_the_settings_still_choose_the_device(twice):
+    x = np.ones(3)
+    for _ in range(3):
+        twice(x, x)
+    with lw.use("opaque"):
+        twice(x, x)
+    assert twice.runs == 3
+
+
+def test_a_planned_function_can_be_recorded(twice, there):
+    x, y = there(np.ones(3)), there(np.zeros(3))
+    for _ in range(3):
+        twice(x, y)
+    with lw.record() as step:
+        lw.copy(twice(x, y, 1), y)
+    step.run(2)
+    assert_holds(y, [-1.0] * 3)
+
+
+def test_a_fault_is_still_raised(there):
+    @lw.kernel
+    def pick(x, out):
+        out[0] = x[x[0]]
+
+    @planned
+    @operation
+    def picked(x: lw.Array):
+        pick.over(1)(x, out := lw.Buffer.empty(x.device, 1, x.dtype))
+        return out
+
+    for _ in range(3):
+        assert_holds(picked(there([1, 7])), [7])
+    with pytest.raises(IndexError):
+        picked(there([2, 7]))
+
+
+def test_each_object_has_its_own_plans_and_takes_them_along(device):
+    class Offset:
+        @operation
+        def __init__(self, value, device):
+            self.values = transfer.write(np.full(3, value), working_device())
+
+        @planned
+        @operation
+        def __call__(self, x: lw.Array):
+            combine.over(3)(x, self.values, 1, out := lw.Buffer.empty(x.device, 3, float))
+            return out
+
+    offsets, x = [Offset(1.0, device), Offset(2.0, device)], lw.zeros(3, device=device)
+    for k in [0, 1] * 4:
+        assert_holds(offsets[k](x), [-1.0 - k] * 3)
+    first = weakref.ref(offsets.pop(0))
+    gc.collect()
+    assert first() is None
