@@ -8,6 +8,7 @@ ascending column, as SciPy does. Only a row of more than `LONGEST_SHORT_ROW` ent
 
 LONGEST_SHORT_ROW = 128
 SEGMENT = 1024
+MOST_DIAGONALS = 128
 
 PART = 8
 """In a conversion, a thread takes so many of a row's entries, and its block takes the others.

@@ -23,12 +23,11 @@ from lanework.lang.types import WARP, Array, Const, Scalar
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
-from lanework.sparse.formats import PART
+from lanework.sparse.formats import MOST_DIAGONALS, PART
 from lanework.sparse.formats.compressed import CompressedRows
 from lanework.sparse.formats.survey import Survey
 from lanework.sparse.formats.values import Values, allocate_values, find_dictionary
 
-MOST_DIAGONALS = 128
 # An absent entry costs a product nearly as much time as one that is there.
 _MOST_PADDING = 3
 _INDEX_BYTES = 4
@@ -101,7 +100,7 @@ def _fill(
 
 def objection(source: CompressedRows, found: Survey, compact: bool) -> str | None:
     """Say why a matrix cannot be stored by diagonals or, with `compact`, should not be."""
-    if found.diagonals is None or len(found.diagonals) > MOST_DIAGONALS:
+    if found.diagonals is None:
         return f"its entries lie on more than {MOST_DIAGONALS} diagonals"
     rows, size = len(source.row_starts) - 1, source.words.dtype.itemsize
     planes = list(found.diagonals.values()).count(None)

@@ -16,8 +16,11 @@ _GOLDEN_RATIO = np.uint32(0x9E3779B9)
 
 
 @func
-def find_or_add(keys: Array, key: Scalar) -> int:
-    """Return a key's slot in a zeroed array of `SLOTS`, or -1 if there is no room."""
+def find_or_add(keys: Array, key: Scalar, most: int) -> int:
+    """Return a key's slot, or -1 if there is no room, or it is one more than the `most` allowed.
+
+    `keys` begins as zeros: `SLOTS` of them, and one more that counts the keys.
+    """
     mixed = np.uint32(key) + np.uint32(key >> 32) * _GOLDEN_RATIO
     home = int((mixed ^ mixed >> 15) * _GOLDEN_RATIO >> 32 - _SLOT_BITS)
     for distance in range(_LONGEST_SEARCH):
@@ -25,6 +28,8 @@ def find_or_add(keys: Array, key: Scalar) -> int:
         found = keys[slot]
         if found == 0:
             found = atomic.compare_exchange(keys, slot, 0, key)
+            if found == 0 and atomic.add(keys, SLOTS, 1) >= most:
+                return -1
         if found == 0 or found == key:
             return slot
     return -1

@@ -13,7 +13,7 @@ from lanework.lang.intrinsics import index
 from lanework.lang.types import WARP, Array, Scalar
 from lanework.runtime import transfer
 from lanework.runtime.kernel import kernel
-from lanework.sparse.formats import LONGEST_SHORT_ROW, PART, SEGMENT
+from lanework.sparse.formats import LONGEST_SHORT_ROW, MOST_DIAGONALS, PART, SEGMENT
 from lanework.sparse.formats.compressed import CompressedRows, UnsortedError
 from lanework.sparse.formats.small_set import SLOTS, find_or_add
 
@@ -52,7 +52,7 @@ def check_column(source: CompressedRows, column: int, previous: int, counters: A
 
 @func
 def _note_entry(census: Array, key: int, word: Scalar) -> bool:
-    slot = find_or_add(census[_KEYS], np.uint64(key))
+    slot = find_or_add(census[_KEYS], np.uint64(key), MOST_DIAGONALS)
     if slot >= 0:
         seen_set, seen_clear = census[_SET, slot], census[_CLEAR, slot]
         varies, known = seen_set & seen_clear != 0, word == seen_set and ~word == seen_clear
@@ -98,7 +98,7 @@ def _survey(source: CompressedRows, step: int, parts: int, census: Array) -> Non
 def survey(source: CompressedRows) -> Survey:
     """Check a matrix, but for the columns of its long rows, and describe it."""
     rows = len(source.row_starts) - 1
-    census = transfer.zeros(source.columns.device, (4, SLOTS), np.uint64)
+    census = transfer.zeros(source.columns.device, (4, SLOTS + 1), np.uint64)
     parts = min(len(source.columns) // max(rows, 1), LONGEST_SHORT_ROW) // PART + 1
     if rows >= _SAMPLED_FROM:
         _survey.over((_SAMPLE // WARP, parts, WARP))(source, rows // _SAMPLE, parts, census)
@@ -107,7 +107,7 @@ def survey(source: CompressedRows) -> Survey:
     counters, diagonals = found[_COUNTERS, :COUNTERS].tolist(), None
     raise_problem(source, counters)
     if not counters[_SCATTERED]:
-        used = sorted(found[_KEYS:].take(found[_KEYS].nonzero()[0], axis=1).T.tolist())
+        used = sorted(found[_KEYS:].take(found[_KEYS, :SLOTS].nonzero()[0], axis=1).T.tolist())
         diagonals = {key - rows: None if ones & zeros else ones for key, ones, zeros in used}
         if counters[_GAP] and 0 in diagonals:
             diagonals[0] = None

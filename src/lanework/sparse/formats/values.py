@@ -57,15 +57,14 @@ def allocate_values(shape: tuple[int, ...], words: Buffer, dictionary: Buffer | 
 
 @kernel(checked=False)
 def _collect(words: Array, keys: Array) -> None:
-    # The slot after the set's own says that it is full.
-    if keys[SLOTS]:
+    if keys[SLOTS] >= _CODES:
         return
     first = block_index() * _ENTRIES_PER_BLOCK + thread_index()
     for turn in range(_ENTRIES_PER_BLOCK // block_threads()):
         entry = first + turn * block_threads()
         word = np.uint64(words[entry] if entry < len(words) else 0)
-        if word != 0 and find_or_add(keys, word) < 0:
-            keys[SLOTS] = 1
+        if word != 0 and find_or_add(keys, word, _CODES - 1) < 0:
+            keys[SLOTS] = _CODES
             return
 
 
@@ -79,7 +78,7 @@ def find_dictionary(words: Buffer, stored: int) -> Buffer | None:
     for blocks in (1, -(-len(words) // _ENTRIES_PER_BLOCK)):
         _collect.blocks(blocks, device.tuning.streaming_threads)(words, keys)
     found = transfer.read(keys)
-    distinct = np.union1d(found[:SLOTS], np.uint64(0)).astype(words.dtype)
-    if found[SLOTS] or len(distinct) > _CODES:
+    if found[SLOTS] >= _CODES:
         return None
+    distinct = np.union1d(found[:SLOTS], np.uint64(0)).astype(words.dtype)
     return transfer.write(np.pad(distinct, (0, _CODES - len(distinct)), "edge"), device)

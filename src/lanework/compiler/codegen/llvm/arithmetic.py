@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from lanework.compiler.codegen.llvm.text import Function, Ref, element_of, sequence
 from lanework.compiler.codegen.llvm.warp import Warp
-from lanework.compiler.ir import INT32, OPERATIONS, DType, Op, Value, identity
+from lanework.compiler.ir import BOOL, INT32, OPERATIONS, DType, Op, Value, identity
 from lanework.lang.types import WARP
 
 
@@ -18,6 +18,13 @@ def emit_pure(warp: Warp, op: Op) -> None:
         rows = ([warp.scalar(value, lane) for value in op.operands] for lane in lanes)
         warp.define(op.result, [_compute(warp.code, op, row, op.result.dtype) for row in rows])
         return
+    if op.opcode == "and" and op.result.dtype == BOOL:
+        # Spreading a scalar condition over a mask costs more than testing it.
+        for scalar, other in (op.operands, op.operands[::-1]):
+            if warp.is_uniform(scalar):
+                mask = warp.vector(other)
+                warp.define(op.result, warp.code.select(warp.scalar(scalar), mask, mask.like(0)))
+                return
     narrowing = warp.lowered.narrowing
     operands = [warp.vector(value, narrowing.operand(op, value)) for value in op.operands]
     warp.define(op.result, _compute(warp.code, op, operands, narrowing.operand(op, op.result)))

@@ -245,7 +245,9 @@ class Control:
 
         last = arm[-1]
         local = last.opcode == "return" or any(each.op is last.attr for each in self.open)
-        return local and len(arm) <= _SHORT_ARM and all(map(harmless, arm[:-1]))
+        # In most rounds of a loop no lane leaves, and then there are no results to blend.
+        rare = last.opcode == "exit" and last.attr.opcode == "loop" and bool(last.operands)
+        return local and not rare and len(arm) <= _SHORT_ARM and all(map(harmless, arm[:-1]))
 
 
 def assign(warp: Warp, jump: Op, slots: list[Slot], blend: bool) -> None:
