@@ -27,13 +27,13 @@ def pytest_configure(config):
         from lanework.runtime.cuda.nvrtc import compile_cuda
 
         cpu = lw.device("cpu")
-        compile_for_cpu = cpu.compile
+        generate_for_cpu = cpu.generate
 
-        def compile_for_both(lowered, aliased):
+        def generate_for_both(lowered, aliased):
             compile_cuda(emit_c(lowered, CUDA, aliased=False), capability=90)
-            return compile_for_cpu(lowered, aliased)
+            return generate_for_cpu(lowered, aliased)
 
-        cpu.compile = compile_for_both
+        cpu.generate, cpu.target = generate_for_both, None
 
 
 @pytest.fixture(scope="session")

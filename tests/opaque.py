@@ -16,10 +16,10 @@ SHIFT = 1 << 60
 
 
 class OpaqueProgram:
-    def __init__(self, inner, lowered):
+    def __init__(self, inner, interface):
         self.inner = inner
-        first = 1 + lowered.program.rank
-        self.addresses = range(first, first + len(lowered.arrays))
+        first = 1 + interface.rank
+        self.addresses = range(first, first + len(interface.arrays))
 
     def real(self, faults, fields):
         assert all(fields[n] >= SHIFT for n in self.addresses), "a host array reached the device"
@@ -66,8 +66,11 @@ class OpaqueDevice(Device):
         assert host.flags.c_contiguous
         self.cpu.download(address - SHIFT, host)
 
-    def compile(self, lowered, aliased):
-        return OpaqueProgram(self.cpu.compile(lowered, aliased), lowered)
+    def generate(self, lowered, aliased):
+        return self.cpu.generate(lowered, aliased)
+
+    def compile(self, interface, source):
+        return OpaqueProgram(self.cpu.compile(interface, source), interface)
 
     def record(self, launches):
         return OpaqueReplay(self.cpu.record([run.real(*rest) for run, *rest in launches]))

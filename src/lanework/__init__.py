@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import importlib
+import time
 from typing import TYPE_CHECKING, Any
+
+_IMPORTED_AT = time.time()
 
 if TYPE_CHECKING:
     from lanework import primitives, sparse

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lanework as lw
-from lanework.runtime import cache
+from lanework.runtime import cache, listing
 from tests.runtime.support import finish, increment, run_script, start, write_script
 
 FACTOR = 2
@@ -41,9 +41,9 @@ def script(tmp_path):
 def compilations(device, monkeypatch):
     names, compile_ = [], lw.device(device).compile
 
-    def counting(lowered, aliased):
-        names.append(lowered.program.name)
-        return compile_(lowered, aliased)
+    def counting(interface, source):
+        names.append(interface.name)
+        return compile_(interface, source)
 
     monkeypatch.setattr(lw.device(device), "compile", counting)
     return names
@@ -170,6 +170,46 @@ def test_eight_processes_compile_at_once_and_then_the_files_are_cut(script, devi
         path.write_bytes(path.read_bytes()[: size // 2])
     assert run_script(script, device) == "50000"
     assert all(path.stat().st_size > size // 2 for path, size in sizes.items())
+
+
+LIBRARY_SCRIPT = """
+from lanework import primitives
+from lanework.runtime import listing, variant
+
+translated, translate = [], variant.translate
+variant.translate = lambda *arguments: translated.append(1) or translate(*arguments)
+if edition := os.environ.get("EDITION"):
+    listing._edition = lambda: edition
+x = np.arange(5000, dtype=os.environ.get("DTYPE", "f8"))
+print(int(primitives.sum(x)), bool(translated))
+"""
+
+
+def test_the_librarys_kernels_are_translated_once_for_each_signature_and_edition(tmp_path, device):
+    script = write_script(tmp_path, LIBRARY_SCRIPT)
+
+    def translates(**settings):
+        total, translated = run_script(script, device, **settings).split()
+        assert total == "12497500"
+        return translated == "True"
+
+    assert [translates(EDITION="1"), translates(EDITION="1")] == [True, False]
+    assert translates(EDITION="1", DTYPE="i4")
+    files = sorted((tmp_path / "cache").iterdir())
+    assert [translates(EDITION="2"), translates(EDITION="2")] == [True, False]
+    assert sorted((tmp_path / "cache").iterdir()) == files
+
+
+def test_the_edition_follows_the_librarys_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(lw, "__path__", [str(tmp_path)])
+    monkeypatch.setattr(lw, "_IMPORTED_AT", np.inf)
+    editions = []
+    for text in ("a = 1", "a = 12"):
+        (tmp_path / "module.py").write_text(text)
+        editions += [listing._edition.__wrapped__() for _ in range(2)]
+    assert editions[0] == editions[1] != editions[2] == editions[3]
+    monkeypatch.setattr(lw, "_IMPORTED_AT", 0)
+    assert listing._edition.__wrapped__() is None
 
 
 def test_a_cache_folder_that_cannot_be_made(script, device):

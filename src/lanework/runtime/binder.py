@@ -23,10 +23,10 @@ from typing import Any
 
 import numpy as np
 
+from lanework.compiler.codegen.abi import Interface
 from lanework.compiler.frontend import Capture
 from lanework.compiler.frontend.source import MISSING
 from lanework.compiler.ir import Parameter
-from lanework.compiler.passes import Lowered
 from lanework.compiler.signature import (
     INTEGER_CLASSES,
     NARROW,
@@ -59,11 +59,11 @@ class BinderWriter:
     """Collects the tests of one binder. `example` is a launch's arguments as given."""
 
     def __init__(
-        self, signature: Signature, lowered: Lowered, device: Device, example: tuple[Any, ...]
+        self, signature: Signature, interface: Interface, device: Device, example: tuple[Any, ...]
     ) -> None:
-        self.lowered = lowered
+        self.interface = interface
         self.device = device
-        self.written = {memory.path for memory in lowered.written}
+        self.written = {memory.path for memory in interface.written}
         self.arrays: dict[Path, ArrayType] = {}
         self.lines: list[str] = []
         self.names: dict[str, Any] = {"host_address": host_address, "byte_span": byte_span}
@@ -169,7 +169,7 @@ class BinderWriter:
 
     def require_aliasing(self, aliased: bool) -> None:
         """Test whether some written array overlaps another array."""
-        paths = [memory.path for memory in self.lowered.arrays]
+        paths = [memory.path for memory in self.interface.arrays]
         for number, path in enumerate(paths):
             kind, address = self.arrays[path], Parameter("address", path).name
             (shape, strides), size = self.layout(path), kind.dtype.itemsize
@@ -190,13 +190,13 @@ class BinderWriter:
 
     def finish(self, number: int) -> Binder:
         """Return the binder of the program with this number."""
-        addresses = (memory.address.name for memory in self.lowered.arrays)
-        parameters = (value.op.attr.name for value in self.lowered.parameters if value.op)
+        addresses = (memory.address.name for memory in self.interface.arrays)
+        parameters = self.interface.parameters
         self.lines.append(f"return {_listed([number, *self.grid, *addresses, *parameters])}")
         body = "".join(f"  {line}\n" for line in self.lines)
         # Unpacking raises where a rank or a length differs.
         text = f"def bind(grid, block, device, arguments):\n try:\n{body} except ValueError: pass"
-        exec(compile(text, f"<binder of {self.lowered.program.name}>", "exec"), self.names)
+        exec(compile(text, f"<binder of {self.interface.name}>", "exec"), self.names)
         binder: Binder = self.names["bind"]
         return binder
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from lanework.compiler.codegen.abi import Interface
     from lanework.compiler.passes import Lowered
     from lanework.runtime.buffer import Buffer
 
@@ -98,7 +99,10 @@ class Device:
     accelerator
         Whether the device has memory of its own. Work follows data that is there.
     exploits_disjoint_arrays
-        Whether `compile` needs to know if arguments overlap.
+        Whether `generate` needs to know if arguments overlap.
+    target
+        Names all that `generate` depends on besides Lanework itself, so that its results can be
+        kept on disk. With None they are not.
     """
 
     name: str
@@ -107,6 +111,7 @@ class Device:
     tuning: Tuning
     accelerator = True
     exploits_disjoint_arrays = False
+    target: str | None = None
 
     @abc.abstractmethod
     def allocate(self, nbytes: int) -> tuple[Any, int]:
@@ -121,8 +126,12 @@ class Device:
         """Wait for the queued work, and fill a contiguous array from the device."""
 
     @abc.abstractmethod
-    def compile(self, lowered: Lowered, aliased: bool) -> Executable:
-        """Build a program. Arrays that it writes overlap no others unless `aliased`."""
+    def generate(self, lowered: Lowered, aliased: bool) -> str:
+        """Return a program's source. Arrays that it writes overlap no others unless `aliased`."""
+
+    @abc.abstractmethod
+    def compile(self, interface: Interface, source: str) -> Executable:
+        """Build a program."""
 
     @abc.abstractmethod
     def record(self, launches: Sequence[Launch]) -> Replay:

@@ -4,32 +4,22 @@ from __future__ import annotations
 
 import itertools
 import threading
-from typing import NamedTuple
 
 import numpy as np
 
-from lanework.compiler.codegen.abi import FAULT_WORDS
-from lanework.compiler.ir import Check, Op
-from lanework.lang.errors import Location
+from lanework.compiler.codegen.abi import FAULT_WORDS, Site
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
 
-
-class _Site(NamedTuple):
-    check: Check
-    location: Location | None
-    rank: int
-
-
-_SITES: dict[int, list[_Site]] = {}
+_SITES: dict[int, list[Site]] = {}
 _NUMBERS = itertools.count(1)
 
 
-def register(checks: list[Op]) -> int:
+def register(checks: list[Site]) -> int:
     """Return the number by which a program with these checks signs its faults."""
     number = next(_NUMBERS)
     if checks:
-        _SITES[number] = [_Site(op.attr, op.location, len(op.operands) - 3) for op in checks]
+        _SITES[number] = checks
     return number
 
 
@@ -66,7 +56,7 @@ def record_for(device: Device, deferred: dict[Device, FaultRecord] | None) -> Fa
     return records.get(device) or records.setdefault(device, FaultRecord(device))
 
 
-def _exception(site: _Site, value: int, words: list[int]) -> Exception:
+def _exception(site: Site, value: int, words: list[int]) -> Exception:
     check, shape = site.check, tuple(words[: site.rank])
     where = f"\n{site.location}" if site.location else ""
     match check.kind:

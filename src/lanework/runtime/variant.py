@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from lanework.compiler.codegen.abi import shared_layout
-from lanework.compiler.frontend import translate
-from lanework.compiler.passes import Lowered, lower
+from lanework.compiler.codegen.abi import Interface, interface_of
+from lanework.compiler.frontend import Capture, translate
+from lanework.compiler.passes import lower
 from lanework.compiler.signature import Signature
 from lanework.lang.errors import CompileError
 from lanework.lang.function import Func
@@ -15,6 +15,7 @@ from lanework.runtime import faults
 from lanework.runtime.arguments import Path, follow, parameter_values
 from lanework.runtime.binder import Binder, BinderWriter
 from lanework.runtime.device import Device, Executable
+from lanework.runtime.listing import Listing, remembered
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -43,50 +44,62 @@ def compile_variant(
     buffers: tuple[Any, ...],
 ) -> Variant:
     """Compile a kernel for a launch. `buffers` is `arguments` with each array borrowed."""
-    program, captures = translate(kernel, signature)
-    values, verdicts = parameter_values(buffers, grid), {}
+    values = parameter_values(buffers, grid)
+    captures: list[Capture] = []
 
-    def assume(condition: str) -> bool:
-        verdicts[condition] = bool(eval(condition, {}, values))
-        return verdicts[condition]
+    def holds(condition: str) -> bool:
+        return bool(eval(condition, {}, values))
 
-    lowered = lower(program, assume)
-    _require_room(lowered, device)
-    arrays = {memory: follow(buffers, memory.path) for memory in lowered.arrays}
-    written = lowered.written
-    for memory in written:
-        if not arrays[memory].writable:
-            raise ValueError(f"{program.name}() writes to '{memory.name}', which is read-only")
+    def aliased(interface: Interface) -> bool:
+        if not device.exploits_disjoint_arrays:
+            return True
+        arrays = {memory: follow(buffers, memory.path) for memory in interface.arrays}
+        pairs = ((a, b) for a in interface.written for b in arrays if a is not b)
+        return any(arrays[a].overlaps(arrays[b]) for a, b in pairs)
 
-    writer = BinderWriter(signature, lowered, device, arguments)
+    def fits(listing: Listing) -> bool:
+        same = all(holds(condition) == verdict for condition, verdict in listing.verdicts.items())
+        return same and listing.aliased == aliased(listing.interface)
+
+    def write() -> Listing:
+        program, captures[:] = translate(kernel, signature)
+        verdicts: dict[str, bool] = {}
+        lowered = lower(program, lambda condition: verdicts.setdefault(condition, holds(condition)))
+        interface = interface_of(lowered)
+        _require_room(interface, device)
+        overlap = aliased(interface)
+        return Listing(interface, verdicts, overlap, device.generate(lowered, overlap))
+
+    listing = remembered(kernel, signature, device, fits, write)
+    interface = listing.interface
+    for memory in interface.written:
+        if not follow(buffers, memory.path).writable:
+            raise ValueError(f"{interface.name}() writes to '{memory.name}', which is read-only")
+
+    writer = BinderWriter(signature, interface, device, arguments)
     writer.require_captures(captures)
-    for condition, verdict in verdicts.items():
+    for condition, verdict in listing.verdicts.items():
         writer.require(condition, verdict)
-    aliased = True
     if device.exploits_disjoint_arrays:
-        pairs = ((a, b) for a in written for b in arrays if a is not b)
-        aliased = any(arrays[a].overlaps(arrays[b]) for a, b in pairs)
-        writer.require_aliasing(aliased)
-    bind = writer.finish(faults.register(lowered.checks))
+        writer.require_aliasing(listing.aliased)
     return Variant(
         device,
-        bind,
-        device.compile(lowered, aliased),
-        checked=bool(lowered.checks),
-        arrays=tuple(memory.path for memory in arrays),
+        writer.finish(faults.register(interface.checks)),
+        device.compile(interface, listing.source),
+        checked=bool(interface.checks),
+        arrays=tuple(memory.path for memory in interface.arrays),
         first_address=1 + signature.rank,
-        written=tuple(memory.path for memory in written),
+        written=tuple(memory.path for memory in interface.written),
     )
 
 
-def _require_room(lowered: Lowered, device: Device) -> None:
-    local = sum(memory.nbytes for memory in lowered.program.memories() if memory.space == "local")
+def _require_room(interface: Interface, device: Device) -> None:
     for space, owner, needed, limit in (
-        ("shared", "block", shared_layout(lowered)[1], device.limits.shared_bytes),
-        ("local", "thread", local, device.limits.local_bytes),
+        ("shared", "block", interface.shared_bytes, device.limits.shared_bytes),
+        ("local", "thread", interface.local_bytes, device.limits.local_bytes),
     ):
         if needed > limit:
             raise CompileError(
-                f"{lowered.program.name}() needs {needed:,} bytes of {space} memory, and a {owner} "
+                f"{interface.name}() needs {needed:,} bytes of {space} memory, and a {owner} "
                 f"on {device.name} has {limit:,}"
             )

@@ -12,9 +12,11 @@ A fault record is `FAULT_WORDS` int64 values, all zero until the first fault::
 from __future__ import annotations
 
 import struct
+from typing import NamedTuple
 
-from lanework.compiler.ir import DType, Memory
+from lanework.compiler.ir import Check, DType, Memory, walk
 from lanework.compiler.passes import Lowered
+from lanework.lang.errors import Location
 
 FAULT_WORDS = 16
 SHAPE_WORDS = FAULT_WORDS - 3
@@ -39,6 +41,52 @@ def argument_format(lowered: Lowered) -> str:
     """Return the struct's format, one character a field."""
     words = 2 + lowered.program.rank + len(lowered.arrays)
     return "q" * words + "".join(dtype.char for dtype in parameter_types(lowered))
+
+
+class Site(NamedTuple):
+    """A check, where it stands, and how many words of shape it reports."""
+
+    check: Check
+    location: Location | None
+    rank: int
+
+
+class Interface(NamedTuple):
+    """All that a runtime needs to know of a program, besides its source.
+
+    `threads` is 0 in a launch by ``over``. `arrays` and `parameters` are in the order of `layout`,
+    the struct's format. `operations` counts those of one thread, and is None if it has a loop.
+    """
+
+    name: str
+    rank: int
+    threads: int
+    layout: str
+    arrays: list[Memory]
+    written: list[Memory]
+    parameters: list[str]
+    checks: list[Site]
+    shared_bytes: int
+    local_bytes: int
+    operations: int | None
+
+
+def interface_of(lowered: Lowered) -> Interface:
+    """Describe a program."""
+    program = lowered.program
+    return Interface(
+        name=program.name,
+        rank=program.rank,
+        threads=program.threads if program.block else 0,
+        layout=argument_format(lowered),
+        arrays=lowered.arrays,
+        written=lowered.written,
+        parameters=[value.op.attr.name for value in lowered.parameters if value.op],
+        checks=[Site(op.attr, op.location, len(op.operands) - 3) for op in lowered.checks],
+        shared_bytes=shared_layout(lowered)[1],
+        local_bytes=sum(memory.nbytes for memory in program.memories() if memory.space == "local"),
+        operations=None if program.find("loop") else sum(1 for _ in walk(program.body)),
+    )
 
 
 def field_offsets(layout: str) -> list[int]:

@@ -64,11 +64,9 @@ class Dialect:
     halted: Mapping[str, str]
 
 
-def entry_name(lowered: Lowered) -> str:
-    """Return the kernel's symbol: its Python name, as far as that is plain ASCII."""
-    return "kernel_" + "".join(
-        c for c in lowered.program.name if c.isascii() and (c.isalnum() or c == "_")
-    )
+def entry_name(name: str) -> str:
+    """Return a kernel's symbol: its Python name, as far as that is plain ASCII."""
+    return "kernel_" + "".join(c for c in name if c.isascii() and (c.isalnum() or c == "_"))
 
 
 def emit_c(lowered: Lowered, dialect: Dialect, aliased: bool) -> str:
@@ -150,7 +148,7 @@ class _Emitter:
         self.body(program.body)
         threads = program.threads if program.block else OVER_THREADS
         head = dialect.kernel.format(
-            name=entry_name(lowered), threads=threads, parameters=", ".join(parameters)
+            name=entry_name(program.name), threads=threads, parameters=", ".join(parameters)
         )
         return "\n".join([dialect.prelude, head + " {", *self.lines, "}", ""])
 

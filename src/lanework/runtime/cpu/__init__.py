@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lanework.compiler.codegen.abi import Interface
 from lanework.compiler.passes import Lowered
 from lanework.lang.errors import DeviceError
 from lanework.lang.types import WARP
@@ -61,11 +63,25 @@ class CpuDevice(Device):
         """Copy within the host."""
         ctypes.memmove(host_address(host), address, host.nbytes)
 
-    def compile(self, lowered: Lowered, aliased: bool) -> Executable:
+    @functools.cached_property
+    def target(self) -> str:  # type: ignore[override]
+        """The processor's traits that shape the code."""
+        from lanework.runtime.cpu.jit import host_target
+
+        return repr(host_target().processor)
+
+    def generate(self, lowered: Lowered, aliased: bool) -> str:
+        """Return LLVM IR."""
+        from lanework.compiler.codegen.llvm import emit_llvm
+        from lanework.runtime.cpu.jit import host_target
+
+        return emit_llvm(lowered, host_target().processor)
+
+    def compile(self, interface: Interface, source: str) -> Executable:
         """Compile with LLVM."""
         from lanework.runtime.cpu.program import CpuProgram
 
-        return CpuProgram(lowered)
+        return CpuProgram(interface, source)
 
     def record(self, launches: Sequence[Launch]) -> Replay:
         """Prepare a native loop."""

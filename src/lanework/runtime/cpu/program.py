@@ -9,10 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lanework.compiler.codegen.abi import argument_format
-from lanework.compiler.codegen.llvm import emit_llvm
-from lanework.compiler.ir import walk
-from lanework.compiler.passes import Lowered
+from lanework.compiler.codegen.abi import Interface
 from lanework.lang.types import WARP
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.cpu import jit, pool
@@ -33,18 +30,18 @@ _Run = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
 class CpuProgram:
     """Machine code that runs a range of units: blocks, or the warps of a launch by ``over``."""
 
-    def __init__(self, lowered: Lowered) -> None:
-        program, layout = lowered.program, argument_format(lowered)
-        self._library = jit.load(emit_llvm(lowered, jit.host_target().processor), ["run"])
+    def __init__(self, interface: Interface, source: str) -> None:
+        layout, operations = interface.layout, interface.operations
+        self._library = jit.load(source, ["run"])
         self._run = _Run(self._library["run"])
         self._pack_arguments = struct.Struct(layout).pack
         self._pack_job = struct.Struct(pool.JOB + layout).pack
         self._cost = ctypes.c_double()
         self._head = self._library["run"], ctypes.addressof(self._cost)
-        self._rank = program.rank
-        self._lanes = WARP if program.block is None else 1
-        operations = sum(1 for _ in walk(program.body)) * max(1, program.threads // WARP)
-        self._brief_units = 1 if program.find("loop") else _BRIEF_OPERATIONS // operations
+        self._rank = interface.rank
+        self._lanes = 1 if interface.threads else WARP
+        warps = max(1, interface.threads // WARP)
+        self._brief_units = _BRIEF_OPERATIONS // (operations * warps) if operations else 1
 
     def _units(self, fields: tuple[Any, ...]) -> int:
         rank = self._rank

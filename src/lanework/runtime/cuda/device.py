@@ -11,6 +11,9 @@ from typing import Any
 import cupy
 from numpy.typing import NDArray
 
+from lanework.compiler.codegen.abi import Interface
+from lanework.compiler.codegen.c import emit_c
+from lanework.compiler.codegen.cuda import CUDA
 from lanework.compiler.passes import Lowered
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.cuda import driver
@@ -44,6 +47,7 @@ class CudaDevice(Device):
         self.name = f"cuda:{number}"
         self.description = facts["name"].decode()
         self.capability = 10 * facts["major"] + facts["minor"]
+        self.target = f"CUDA {self.capability}"
         self.limits = Limits(
             facts["totalGlobalMem"], units, shared_bytes=facts["sharedMemPerBlockOptin"]
         )
@@ -99,9 +103,13 @@ class CudaDevice(Device):
         self.call("cuMemcpyDtoHAsync_v2", host_address(host), address, host.nbytes, stream)
         self.call("cuStreamSynchronize", stream)
 
-    def compile(self, lowered: Lowered, aliased: bool) -> Executable:
+    def generate(self, lowered: Lowered, aliased: bool) -> str:
+        """Return CUDA C."""
+        return emit_c(lowered, CUDA, aliased)
+
+    def compile(self, interface: Interface, source: str) -> Executable:
         """Compile with NVRTC."""
-        return CudaProgram(self, lowered, aliased)
+        return CudaProgram(self, interface, source)
 
     def record(self, launches: Sequence[Launch]) -> Replay:
         """Prepare CUDA graphs."""

@@ -11,10 +11,9 @@ import threading
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from lanework.compiler.codegen.abi import argument_format, shared_layout
-from lanework.compiler.codegen.c import OVER_THREADS, emit_c, entry_name
-from lanework.compiler.codegen.cuda import CUDA, TRAILER
-from lanework.compiler.passes import Lowered
+from lanework.compiler.codegen.abi import Interface
+from lanework.compiler.codegen.c import OVER_THREADS, entry_name
+from lanework.compiler.codegen.cuda import TRAILER
 from lanework.lang.errors import CompileError
 from lanework.runtime.cuda import driver
 from lanework.runtime.cuda.nvrtc import compile_cuda
@@ -89,23 +88,22 @@ def _parts(grid: tuple[int, ...], threads: int) -> list[Part]:
 class CudaProgram:
     """A loaded kernel."""
 
-    def __init__(self, device: CudaDevice, lowered: Lowered, aliased: bool) -> None:
-        self._layout = layout = argument_format(lowered) + TRAILER
+    def __init__(self, device: CudaDevice, interface: Interface, source: str) -> None:
+        self._layout = layout = interface.layout + TRAILER
         self._device = device
         self._size = struct.calcsize(layout)
         if self._size > _MOST_ARGUMENT_BYTES:
-            raise CompileError(f"{lowered.program.name}() takes too many numbers; pass an array")
+            raise CompileError(f"{interface.name}() takes too many numbers; pass an array")
         self._pack = struct.Struct("q" + _CONFIG + layout).pack_into
         self._launch = driver.unconverted("cuLaunchKernelEx")
-        program = lowered.program
-        self._stop, self._threads = 1 + program.rank, program.threads if program.block else 0
-        self.shared_bytes = shared_layout(lowered)[1]
-        code = compile_cuda(emit_c(lowered, CUDA, aliased), device.capability)
+        self._stop, self._threads = 1 + interface.rank, interface.threads
+        self.shared_bytes = interface.shared_bytes
+        code = compile_cuda(source, device.capability)
         with device.active():
             module = driver.create("cuModuleLoadData", code)
             weakref.finalize(self, driver.function("cuModuleUnload"), module).atexit = False
             self.function = driver.create(
-                "cuModuleGetFunction", module, entry_name(lowered).encode()
+                "cuModuleGetFunction", module, entry_name(interface.name).encode()
             )
             self._handle = ctypes.c_void_p(self.function)
             driver.call(
