@@ -4,6 +4,9 @@ The peer, on every device, is a script that calls SciPy's `mmread` and Jacobi `c
 solve for `A @ ones` to 1e-8 from a symmetric Matrix Market file, and save `x`, whose residual is
 checked. The times include starting Python, imports, reading the file and, on a GPU, creating the
 context. `first call` compiles whatever is not yet in the disk cache; later runs find it there.
+
+A small system takes as long as the imports: Typer and LLVM, or CuPy and a context, on top of the
+peer's own. A large file's time is mostly that of the strict reader, which uses one core.
 """
 
 import json

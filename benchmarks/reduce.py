@@ -4,6 +4,9 @@ The CPU's peer is NumPy, whose `dot` is BLAS. The GPU's is CuPy: its CUB `sum`, 
 its own `dot` and cuBLAS's. The largest vectors take 512 MiB each, so they come from memory; only
 those can meet the target by the floor. Values are uniform around zero, and results are compared
 with a float64 sum.
+
+A short vector takes as long as the Python around its launches, where the peers are compiled code.
+The CPU's floor comes from a copy, which reads and writes at once; reading alone is slower.
 """
 
 import math

@@ -7,6 +7,10 @@ size of `M` over that matrix's. The floor counts `M`, `x` and the result once ea
 The CPU's peer is SciPy. The GPU's is cuSPARSE with its descriptors, work buffer and output made
 once, using the fastest of its two CSR algorithms, each with and without preprocessing (`+pre`).
 Banded matrices have random values. Results are compared with the peer library's `A @ x`.
+
+On a GPU, a small product takes as long as the Python that allocates its result and launches it; in
+a recorded step that cost is gone. A wide band of random values has few index bytes to save, and
+runs at the floor.
 """
 
 from functools import partial

@@ -170,10 +170,10 @@ def test_bad_usage_exits_with_2(name: str, tmp_path: Path) -> None:
 
 
 @pytest.mark.parametrize("quick", [False, True])
-@pytest.mark.parametrize("device", ["cpu", "cuda:0"])
+@pytest.mark.parametrize("place", ["cpu", "cuda:0"])
 @pytest.mark.parametrize("name", catalogue.names())
-def test_every_benchmark_lists_cases_without_running(name: str, device: str, quick: bool) -> None:
-    benchmark, machine = catalogue.load(name), Machine(device, "", quick)
+def test_every_benchmark_lists_cases_without_running(name: str, place: str, quick: bool) -> None:
+    benchmark, machine = catalogue.load(name), Machine(place, "", quick)
     names = [case.name for case in benchmark.cases(machine)]
     assert benchmark.__doc__
     assert names
