@@ -2,8 +2,8 @@
 
 The main columns have an empty cache folder. `warm` is the next process, which finds the kernel on
 disk. `import` is the library's import, which only the second case counts. Numba loads LLVM
-and most of its compiler there, while Lanework puts all that off until the first call, where it takes
-four fifths of the time. On the GPU, `import` includes CuPy and creating the context.
+and most of its compiler there, while Lanework puts all that off until the first call, where it
+takes four fifths of the time. On the GPU, `import` includes CuPy and creating the context.
 
 The CPU's peer is a serial `numba.njit(cache=True)`, which compiles sooner than a parallel one. The
 GPU's is a CuPy `RawKernel` from CUDA C, timed once; it has no target.
