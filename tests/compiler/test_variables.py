@@ -64,6 +64,10 @@ def test_a_float_argument_that_is_narrowed_and_then_widened():
     assert result_of(kernel_of("out[0] = np.float32(x)"), 0.1) == [float(np.float32(0.1))]
 
 
+def test_a_constant_power_that_overflows_is_infinite():
+    assert result_of(kernel_of("out[0] = np.float64(1e300) ** 2"), 0) == [np.inf]
+
+
 def test_a_kernel_may_have_the_name_of_a_collective():
     def sum(out):
         out[0] = lw.warp.sum(lw.lane())

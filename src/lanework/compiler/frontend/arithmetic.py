@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -187,7 +188,10 @@ class Arithmetic:
             return self.call(arithmetic.integer_power, base, exponent)
         base = self.convert(base, kind)
         if is_known((base, exponent)) and base > 0:
-            return self.convert(float(base) ** float(exponent), kind)
+            try:
+                return self.convert(float(base) ** float(exponent), kind)
+            except OverflowError:
+                return self.convert(math.inf, kind)
         if not is_known(exponent) or exponent not in (-2, -1, 0, 0.5, 1, 2, 3, 4):
             raise CompileError("a float's exponent must be a constant: 0.5, or one of -2 to 4")
         if exponent == 0.5:
