@@ -27,6 +27,9 @@ def kernel_of(*lines):
         (["v = x[0]", "v = int(v)", "out[0] = v * v"], 40000),
         (["v, w = x[0], x[1]", "v, w = int(v), int(w)", "out[0] = (v + w) // 2"], 200),
         (["v = x[0]", "v = int(v)", "for _ in range(2): v = v * 3", "out[0] = v"], 1800),
+        (["v = x[0]", "v = int(v) - 128", "out[0] = v * v"], 5184),
+        (["v = x[0]", "w = int(v)", "v = max(w, 0) if x[1] else 0", "out[0] = v + 100"], 300),
+        (["v = np.float32(x[0])", "v = float(v) * 1e300", "out[0] = v"], 200 * 1e300),
         (["v = np.float32(x[0])", "v = float(v)", "out[0] = v / 3"], 200 / 3),
     ],
 )
@@ -42,6 +45,7 @@ def test_int_and_float_widen_the_variable_that_they_are_assigned_to(lines, expec
         "s = s + x[j] if x[j] > 3 else s",
         "s = add(s, x[j])",
         "t = s + x[j]; s = t",
+        "s = (s + x[j]) % 251",
         "s = sum(x[k] for k in lw.unroll(9))",
     ],
 )
@@ -60,6 +64,11 @@ def test_a_small_maximum_or_a_wide_sum_is_no_small_sum():
     assert result_of(kernel, np.uint8([200, 250, 100]), size=2) == [251, 550]
 
 
+def test_a_small_variable_that_did_not_begin_as_a_python_integer_is_no_small_sum():
+    kernel = kernel_of("v = x[0]", "if v < 10: v = 0", "else: v -= 10", "out[0] = v")
+    assert result_of(kernel, np.uint8([200])) == [190]
+
+
 def test_a_float_argument_that_is_narrowed_and_then_widened():
     assert result_of(kernel_of("out[0] = np.float32(x)"), 0.1) == [float(np.float32(0.1))]
 
@@ -75,6 +84,9 @@ def test_a_kernel_may_have_the_name_of_a_collective():
     out = np.zeros(1)
     lw.kernel(sum).blocks(1, 32)(out)
     assert out[0] == 496
+
+
+REACH = 2
 
 
 class Vector(NamedTuple):
@@ -107,6 +119,14 @@ class Vector(NamedTuple):
     def __lt__(self, other):
         return self @ self < other @ other
 
+    @lw.func
+    def __iadd__(self, other):
+        return self._replace(x=self.x + other.x)
+
+    @property
+    def reach(self):
+        return self.x * REACH
+
     def __sub__(self, other):
         return self + -other
 
@@ -114,6 +134,7 @@ class Vector(NamedTuple):
 def test_a_named_tuples_operators_and_properties_mean_what_they_do_in_python():
     def function(u, v, out):
         w = -(u + 2 * v)
+        w += u
         out[0], out[1], out[2] = w.x, w[1], u @ v
         out[3], out[4], out[5], out[6] = u < v, v < u, u.flat, v.flat
 
@@ -139,6 +160,18 @@ def test_a_class_attribute_is_looked_at_again(monkeypatch):
     assert result_of(scaled, Vector(1.0, 0.0)) == [2]
     monkeypatch.setattr(Vector, "SCALE", 3)
     assert result_of(scaled, Vector(1.0, 0.0)) == [3]
+
+
+def test_a_property_of_a_constant_is_looked_at_again(monkeypatch):
+    unit = Vector(1.0, 0.0)
+
+    @lw.kernel
+    def reach(out):
+        out[0] = unit.reach
+
+    assert result_of(reach) == [2]
+    monkeypatch.setitem(globals(), "REACH", 5)
+    assert result_of(reach) == [5]
 
 
 def test_equal_dataclasses_whose_fields_differ_in_type():

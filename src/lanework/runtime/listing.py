@@ -65,7 +65,8 @@ def _spelled(item: Any) -> Any:
 @functools.cache
 def _edition() -> str | None:
     """Tell this state of the library's files from others, unless they changed since the import."""
-    files = [(str(path), path.stat()) for path in sorted(Path(lanework.__path__[0]).rglob("*.py"))]
+    paths = sorted(Path(lanework.__path__[0]).rglob("*.py"))
+    files = [(str(path), path.stat()) for path in paths if path.is_file()]
     if not files or any(status.st_ctime > lanework._IMPORTED_AT for _, status in files):
         return None
     stamps = [

@@ -32,6 +32,8 @@ R = TypeVar("R")
 
 _CONSTANTS = (NoneType, int, float, str, type, np.number, np.bool_, np.dtype, Device)
 _MOST_PLANS = 256
+# A plan holds all its scratch memory at once, and gains nothing on larger inputs.
+_MOST_BYTES = 1 << 25
 _ALIGNMENT = 64
 _SEEN_ONCE, _UNPLANNABLE = "seen once", "unplannable"
 
@@ -99,6 +101,8 @@ def _is_constant(item: Any) -> bool:
 def _make_plan(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> _Plan | str:
     guests = {number: Guest.of(item) for number, item in enumerate(args) if library_of(item)}
     if any(guest.library.copied(guest.array, guest.buffer) for guest in guests.values()):
+        return _UNPLANNABLE
+    if sum(guest.buffer.nbytes for guest in guests.values()) > _MOST_BYTES:
         return _UNPLANNABLE
     inputs = {}
     for number, guest in guests.items():

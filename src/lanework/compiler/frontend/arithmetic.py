@@ -122,6 +122,10 @@ class Arithmetic:
             raise CompileError(f"{describe(item)} is neither true nor false; test one element")
         if isinstance(item, Scalar):
             return self.build.cast(item.value, BOOL)
+        if isinstance(item, tuple) and hasattr(item, "__bool__"):
+            raise CompileError(
+                "a kernel does not call __bool__ by itself; test a field or a method"
+            )
         return constant(bool(item), BOOL)
 
     def real(self, opcode: str, *items: Any) -> Any:

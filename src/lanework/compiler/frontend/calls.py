@@ -21,10 +21,8 @@ from lanework.compiler.frontend.values import (
     WEAK_FLOAT,
     WEAK_INT,
     ArrayView,
-    Scalar,
     describe,
     is_known,
-    is_narrower,
     is_number,
     known_integer,
     supported,
@@ -81,7 +79,12 @@ def _handler(function: Any, known: bool) -> Callable[..., Any]:
     named_tuple = isinstance(function, type) and issubclass(function, tuple)
     of_constant = isinstance(getattr(function, "__self__", None), int | float | str)
     pure = function in _COMPILE_TIME or getattr(function, "__module__", "") == "math"
-    if named_tuple or (known and (pure or of_constant)):
+    of_tuple = isinstance(getattr(function, "__self__", None), tuple)
+    if (
+        named_tuple
+        or (of_tuple and function.__name__ == "_replace")
+        or (known and (pure or of_constant))
+    ):
         return functools.partial(_run_now, function)
     plain = inspect.isfunction(function) or inspect.ismethod(function)
     if plain and not function.__module__.startswith(("numpy", "scipy")):
@@ -99,10 +102,7 @@ def _run_now(function: Callable[..., Any], _: Context, /, *args: Any, **kwargs: 
 
 
 def _cast(kind: ScalarType, context: Context, item: Any = 0) -> Any:
-    result = context.arithmetic.convert(item, kind)
-    if kind.weak and isinstance(result, Scalar) and is_narrower(type_of(item), kind):
-        return Scalar(result.value, weak=True, widened=True)
-    return result
+    return context.arithmetic.convert(item, kind)
 
 
 def _float(context: Context, item: Any = 0) -> Any:

@@ -140,6 +140,12 @@ def _own_method(item: Any, name: str) -> Any:
     return None
 
 
+def in_place(context: Context, op: ast.operator, left: Any, right: Any) -> Any:
+    """Apply the operator of an augmented assignment."""
+    own = _own_method(left, f"i{_METHODS.get(type(op)) or OPERATORS[type(op)]}")
+    return calls.call(context, own, (right,), {}) if own else binary(context, op, left, right)
+
+
 def binary(context: Context, op: ast.operator, left: Any, right: Any) -> Any:
     """Apply a binary operator."""
     name = _METHODS.get(type(op)) or OPERATORS[type(op)]
@@ -217,7 +223,9 @@ def _attribute(context: Context, holder: Any, name: str) -> Any:
         and (member := getattr(type(holder), name, MISSING)) is not MISSING
     ):
         context.capture(Capture("attribute", type(holder), name, member))
-        if isinstance(member, property) and not is_known(holder):
+        if isinstance(member, property) and is_known(holder):
+            context.capture(Capture("attribute", holder, name, getattr(holder, name)))
+        elif isinstance(member, property):
             getter: Any = member.fget
             return context.inline(getter if isinstance(getter, Func) else _marked(getter), holder)
     value = MISSING if isinstance(holder, Scalar) else getattr(holder, name, MISSING)
@@ -330,6 +338,8 @@ def _compare(context: Context, op: ast.cmpop, left: Any, right: Any) -> Any:
 
 
 def _equal(context: Context, left: Any, right: Any) -> Any:
+    if own := _own_method(left, "eq"):
+        return wrap(context.arithmetic.truth(calls.call(context, own, (right,), {})), weak=True)
     if isinstance(left, tuple) and isinstance(right, tuple):
         pairs = [_equal(context, *pair) for pair in zip(left, right, strict=False)]
         return len(left) == len(right) and _fold(context, "and", pairs)

@@ -11,7 +11,13 @@ from typing import Any
 
 from lanework.compiler.frontend import arrays, calls
 from lanework.compiler.frontend.context import Context, Frame
-from lanework.compiler.frontend.expressions import binary, condition, evaluate, subscript_key
+from lanework.compiler.frontend.expressions import (
+    binary,
+    condition,
+    evaluate,
+    in_place,
+    subscript_key,
+)
 from lanework.compiler.frontend.source import assigned_names, signature_of, syntax_tree
 from lanework.compiler.frontend.values import ArrayView, describe, is_number, type_of, wrap
 from lanework.compiler.frontend.variables import Conflict, Join, RestartError, carry, carry_again
@@ -184,7 +190,8 @@ def _update(context: Context, target: ast.expr, op: ast.operator, node: ast.expr
         old = arrays.load(context.arithmetic, view)
         arrays.store(context.arithmetic, view, binary(context, op, old, evaluate(context, node)))
     else:
-        _assign(context, [target], ast.copy_location(ast.BinOp(target, op, node), target))
+        old = evaluate(context, target)
+        _store(context, target, in_place(context, op, old, evaluate(context, node)))
 
 
 def _close(context: Context, join: Join) -> dict[str, Any] | None:

@@ -20,14 +20,10 @@ WEAK_FLOAT = ScalarType(FLOAT64, weak=True)
 
 @dataclass(frozen=True, slots=True)
 class Scalar:
-    """A number that is known only at run time. It is `weak` if Python's own would stand here.
-
-    It is `widened` if ``int()`` or ``float()`` has just made it from a narrower number of its kind.
-    """
+    """A number that is known only at run time. It is `weak` if Python's own would stand here."""
 
     value: Value
     weak: bool = False
-    widened: bool = False
 
     def __bool__(self) -> NoReturn:
         raise TypeError("plain Python cannot test a number that is known only at run time")

@@ -27,7 +27,7 @@ from lanework.compiler.frontend.values import (
     wrap,
     wraps_soon,
 )
-from lanework.compiler.ir import Op, Value, walk
+from lanework.compiler.ir import OPERATIONS, Op, Value, walk
 from lanework.compiler.signature import ScalarType, constant_key
 from lanework.lang.errors import CompileError, Location
 
@@ -52,7 +52,7 @@ class Knowledge:
     """What earlier translations of a kernel found out about its variables."""
 
     types: dict[Hashable, ScalarType] = field(default_factory=dict)
-    # Variables that are given what `int()` or `float()` has widened, with that type.
+    # Variables that are given what comes of a widening `int()` or `float()`, with that type.
     widened: dict[Hashable, ScalarType] = field(default_factory=dict)
     # Variables that are read where they may not have been assigned, with the zero they start as.
     zeros: dict[tuple[Hashable, str], Any] = field(default_factory=dict)
@@ -70,6 +70,7 @@ class Variables:
         self.arithmetic = arithmetic
         self.assigned: dict[Hashable, dict[ScalarType, None]] = {}
         self.latest: dict[Hashable, Any] = {}
+        self.weak: list[tuple[Hashable, Scalar]] = []
         # Each assignment that replaces a run-time value: the old one, the new one, and where.
         self.updates: list[tuple[Hashable, Value, Value, Location | None]] = []
         self.used: dict[Hashable, set[ScalarType]] = {}
@@ -82,9 +83,8 @@ class Variables:
         elif is_number(item):
             seen = self.assigned.setdefault(key, {})
             seen[type_of(item)] = None
-            if isinstance(item, Scalar) and item.widened:
-                self.knowledge.widened[key] = type_of(item)
-                item = Scalar(item.value, item.weak)
+            if isinstance(item, Scalar) and item.weak:
+                self.weak.append((key, item))
             if isinstance(item, Scalar) and isinstance(old, Scalar):
                 self.updates.append((key, old.value, item.value, self.arithmetic.build.location))
             kind = self.knowledge.types.get(key) or self._covering(key, *seen)
@@ -110,6 +110,9 @@ class Variables:
         """Keep the types that were found, and say whether this translation already used them."""
         knowledge = self.knowledge
         knowledge.rounds += 1
+        for key, item in self.weak:
+            if is_narrower(join(*self.assigned[key]), type_of(item)) and _was_widened(item):
+                knowledge.widened[key] = type_of(item)
         for key, seen in self.assigned.items():
             widen = knowledge.rounds > _FREE_ROUNDS and key in knowledge.types
             earlier = [knowledge.types[key]] if widen else []
@@ -120,7 +123,11 @@ class Variables:
         """Refuse a total that began as a Python integer and would wrap at 8 or 16 bits."""
         for key, old, new, location in self.updates:
             dtype = join(*self.assigned[key]).dtype
-            if WEAK_INT in self.assigned[key] and wraps_soon(dtype) and _accumulates(old, new):
+            if (
+                next(iter(self.assigned[key])) == WEAK_INT
+                and wraps_soon(dtype)
+                and _accumulates(old, new)
+            ):
                 raise CompileError(
                     f"'{_name_in(key)}' takes the type {dtype} of what is added to it, and "
                     f"would wrap; begin it as np.int64(0), or as np.{dtype}(0) if that is meant",
@@ -132,21 +139,40 @@ def _name_in(key: Any) -> str:
     return key[1] if isinstance(key[1], str) else _name_in(key[0])
 
 
+def _sources(value: Value) -> list[Value]:
+    """List the numbers from which one is computed, or among which a region chooses it."""
+    op = value.op
+    if op is None:
+        return []
+    if value in op.variables:
+        return [op.operands[op.variables.index(value)]]
+    if op.bodies:
+        exits = (jump for jump in walk([op]) if jump.opcode == "exit" and jump.attr is op)
+        return [jump.operands[op.results.index(value)] for jump in exits]
+    return [v for v in op.operands if v.dtype.kind != "b"] if OPERATIONS[op.opcode].pure else []
+
+
+def _was_widened(item: Scalar) -> bool:
+    """Say whether a Python number is computed from a narrower one of its kind."""
+    pending, seen = [item.value], {item.value}
+    for value in pending:
+        if is_narrower(ScalarType(value.dtype), type_of(item)):
+            return True
+        if value.dtype == item.value.dtype:
+            pending += (new := set(_sources(value)) - seen)
+            seen |= new
+    return False
+
+
 def _accumulates(old: Value, new: Value) -> bool:
-    """Say whether a value comes from another by small sums and products, on some path."""
-    paths = [(new, False)]
-    for value, grown in paths:
-        if value is old or value.op is None:
-            continue
-        op, sources = value.op, []
-        if op.opcode in ("add", "sub", "mul", "cast"):
-            wraps = op.opcode != "cast" and wraps_soon(value.dtype)
-            sources = [(operand, grown or wraps) for operand in op.operands]
-        elif op.bodies and value in op.results:
-            exits = (jump for jump in walk([op]) if jump.opcode == "exit" and jump.attr is op)
-            sources = [(jump.operands[op.results.index(value)], grown) for jump in exits]
-        paths += [source for source in sources if source not in paths]
-    return (old, True) in paths
+    """Say whether a value comes from another through a small sum or product, on some path."""
+    pending, seen = [(new, False)], {(new, False)}
+    for value, grown in pending:
+        if value is not old:
+            grown |= bool(value.made_by("add", "sub", "mul")) and wraps_soon(value.dtype)
+            pending += (found := {(source, grown) for source in _sources(value)} - seen)
+            seen |= found
+    return (old, True) in seen
 
 
 def _zero_like(item: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from lanework.lang import atomic, warp
 from lanework.lang.function import func
-from lanework.lang.intrinsics import index, lane
+from lanework.lang.intrinsics import index, lane, unroll
 from lanework.lang.types import WARP, Array, Const, Scalar
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import Kernel, kernel
@@ -72,29 +72,37 @@ def _add_lanes(total: Scalar) -> Scalar:
 
 @kernel(checked=False)
 def _add_segments(
-    segments: Array, columns: Array, values: Values, term: Const[Any], x: Any, sums: Array
+    segments: Array,
+    columns: Array,
+    values: Values,
+    term: Const[Any],
+    x: Any,
+    sums: Array,
+    batch: Const[int],
 ) -> None:
     number, kind = index() // WARP, sums.dtype.type
     if number < len(segments):
         row, start, length = segments[number, 0], segments[number, 1], segments[number, 2]
         total = kind(0)
-        for before in range(0, length, WARP):
-            position = start + before + lane()
-            if lane() < length - before:
-                total += term(kind(values.get(position)), columns[position], row, x)
+        for first in range(0, length, batch * WARP):
+            for before in tuple(first + k * WARP for k in unroll(batch)):
+                position = start + before + lane()
+                if lane() < length - before:
+                    total += term(kind(values.get(position)), columns[position], row, x)
         total = _add_lanes(total)
         if lane() == 0:
             sums[number] = total
 
 
 @kernel(checked=False)
-def _add_rows(rows: Array, sums: Array, y: Array) -> None:
+def _add_rows(rows: Array, sums: Array, y: Array, batch: Const[int]) -> None:
     number = index() // WARP
     if number < len(rows):
         first, count, total = rows[number, 1], rows[number, 2], y.dtype.type(0)
-        for before in range(0, count, WARP):
-            if lane() < count - before:
-                total += sums[first + before + lane()]
+        for done in range(0, count, batch * WARP):
+            for before in tuple(done + k * WARP for k in unroll(batch)):
+                if lane() < count - before:
+                    total += sums[first + before + lane()]
         total = _add_lanes(total)
         if lane() == 0:
             y[rows[number, 0]] = total
@@ -105,5 +113,6 @@ def add_long_rows(
 ) -> None:
     """Leave each long row's sum in its place in `y`."""
     sums = Buffer.empty(y.device, len(long.segments), y.dtype)
-    by_warps(_add_segments, long.segments)(long.segments, columns, values, term, x, sums)
-    by_warps(_add_rows, long.rows)(long.rows, sums, y)
+    batch = y.device.tuning.loads_in_flight
+    by_warps(_add_segments, long.segments)(long.segments, columns, values, term, x, sums, batch)
+    by_warps(_add_rows, long.rows)(long.rows, sums, y, batch)

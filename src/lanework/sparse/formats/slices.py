@@ -37,6 +37,8 @@ from lanework.sparse.formats.values import Values, allocate_values, find_diction
 
 # Added to the lane of a long row.
 _LONG = 128
+# Where rows have no more entries than this on average, a longer batch would be mostly idle.
+_SHORT_BATCH = 4
 
 
 class Slices(NamedTuple):
@@ -116,6 +118,7 @@ def build_slices(source: CompressedRows, found: Survey, dtype: np.dtype[Any]) ->
         shapes = (found.long_rows, 3), (found.segments, 4)
         long = LongRows(*(Buffer.empty(device, shape, np.int64) for shape in shapes))
         taken = transfer.zeros(device, 2, np.int64)
+    batch, short = device.tuning.loads_in_flight, found.entries <= _SHORT_BATCH * WARP * count
     slices = Slices(
         starts=Buffer.empty(device, count, np.int64),
         lengths=Buffer.empty(device, count * WARP, np.uint8),
@@ -123,7 +126,7 @@ def build_slices(source: CompressedRows, found: Survey, dtype: np.dtype[Any]) ->
         columns=Buffer.empty(device, found.entries, np.int32 if source.width < 2**31 else np.int64),
         values=allocate_values((found.entries,), source.words, dictionary),
         long=long,
-        batch=device.tuning.loads_in_flight,
+        batch=min(batch, _SHORT_BATCH) if short else batch,
     )
     by_warps(_fill, slices.starts)(source, slices, taken)
     if long is not None:
