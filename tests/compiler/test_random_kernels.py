@@ -1,4 +1,8 @@
-"""Random kernels give the same bits as plain Python. LANEWORK_FUZZ_SEEDS=start:stop runs others."""
+"""Random kernels give the same bits as plain Python. LANEWORK_FUZZ_SEEDS=start:stop runs others.
+
+About one kernel in 500 fails falsely, for a constant beyond 64 bits: the oracle wraps it, and the
+compiler keeps it exact.
+"""
 
 import os
 
