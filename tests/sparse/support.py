@@ -7,6 +7,9 @@ import scipy.sparse
 
 import lanework as lw
 
+SIZE = 7**3
+"""The rows of the fixtures `A` and `b`."""
+
 
 def assert_same_bits(actual, expected):
     """Only a NaN's sign and payload may differ."""

@@ -9,8 +9,9 @@ import scipy.sparse.linalg
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 import lanework as lw
-from lanework.sparse import Matrix, cg, gallery
+from lanework.sparse import Matrix, cg
 from tests.sparse.support import (
+    SIZE,
     assert_same_bits,
     diagonal,
     floating_line,
@@ -21,18 +22,6 @@ from tests.sparse.support import (
 )
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-SIZE = 7**3
-
-
-@pytest.fixture
-def A():
-    return gallery.poisson(7, variable=True)
-
-
-@pytest.fixture
-def b():
-    return noise(SIZE)
 
 
 def iterates(solver, *arguments, **options):

@@ -15,6 +15,7 @@ import lanework as lw
 from lanework.sparse import Matrix, gallery, solve
 from tests.runtime.support import finish, run_script, start, write_script
 from tests.sparse.support import (
+    SIZE,
     assert_same_bits,
     diagonal,
     floating_line,
@@ -27,18 +28,7 @@ from tests.sparse.support import (
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-SIZE = 7**3
 DEFINITE = ["1138_bus.mtx", "ani4.mtx.gz", "bcsstk14.mtx.gz", "bcsstk16.mtx.gz", "bcsstk18.mtx.gz"]
-
-
-@pytest.fixture
-def A():
-    return gallery.poisson(7, variable=True)
-
-
-@pytest.fixture
-def b():
-    return noise(SIZE)
 
 
 def failure(A, b, cause, **options):
