@@ -88,7 +88,8 @@ def test_what_a_lock_guards_is_read_afresh(locked, dialect):
     totals = re.search(r"[^,]*double\* [^,)]*", source.partition("kernel_ledger")[2])[0]
     assert not re.search("restrict|const", totals)
     assert "volatile" in totals or "__threadfence()" in source
-    assert re.search(r"volatile bool (\w+) = false;.*while \(!\1\)", source, re.DOTALL)
+    wait = "" if dialect is OPENCL else r" && lw_give_way\(\)"
+    assert re.search(rf"volatile bool (\w+) = false;.*while \(!\1{wait}\)", source, re.DOTALL)
 
 
 def test_straightening_guards_loads_and_leaves_its_input_alone():

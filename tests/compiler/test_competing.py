@@ -139,6 +139,26 @@ def test_every_way_out_of_a_section_frees_its_lock():
     assert not locks.any()
 
 
+def test_lanes_in_different_sections_wait_for_one_lock():
+    @lw.kernel
+    def twice(locks, count, other, last):
+        i = lw.index()
+        for k in range(i % 4):
+            with lw.critical(locks, 0):
+                count[0] += 1
+                if (i + k) % 3:
+                    continue
+                if i > last:
+                    return
+        with lw.critical(locks, 0, other):
+            count[1] += 1
+
+    locks, count = np.zeros(2, np.int32), np.zeros(2, int)
+    twice.over(256)(locks, count, 1, 256)
+    assert count.tolist() == [384, 256]
+    assert not locks.any()
+
+
 def test_a_lock_in_shared_memory():
     @lw.kernel
     def count(out):

@@ -21,6 +21,8 @@ class Log:
         self._words = Buffer.empty(device, 1 + LOG_WORDS + LONGEST_LINE, np.uint32)
         self._templates: dict[tuple[int, int], Template] = {}
         self.address = self._words.address
+        # A full log is read to its end, which the last line may not reach.
+        device.upload(self._words[-LONGEST_LINE:].address, np.zeros(LONGEST_LINE, np.uint32))
         self._clear()
 
     def _clear(self) -> None:

@@ -38,6 +38,14 @@ LW bool lw_skip(int* state, const u64* flag, u64 bits) {
 }
 // The word after the fault record points to the host's alarm.
 LW bool lw_ring(i64* fault) { *(volatile i64*)fault[16] = 1; return true; }
+// A lock's holder may be a lane of this warp on another path. The assembler does not make every
+// loop yield to such a lane, but a sleep does.
+LW bool lw_give_way() {
+#if __CUDA_ARCH__ >= 700
+  __nanosleep(32);
+#endif
+  return true;
+}
 // Keeps arithmetic in 32 bits. In 16, the assembler forgets that -(-32768) wraps.
 LW int lw_unseen(int x) { asm("" : "+r"(x)); return x; }
 template <class To, class X> LW To lw_bitcast(X x) { To y; memcpy(&y, &x, sizeof y); return y; }
@@ -155,6 +163,7 @@ CUDA = Dialect(
         "loaded": "lw_loaded({0})",
         "halted_block": "__syncthreads_or({0})",
         "barrier": "__syncthreads()",
+        "try_again": "!{0} && lw_give_way()",
         "claim_fault": (
             "!*(volatile i64*)fault && !atomicCAS((u64*)fault, 0ull, (u64)program) && "
             "lw_ring(fault)"

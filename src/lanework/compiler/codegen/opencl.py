@@ -182,6 +182,7 @@ OPENCL = Dialect(
     operations={
         "guarded_load": "{0} ? {1} : 0",
         "barrier": f"barrier({_BOTH_SPACES})",
+        "try_again": "!{0}",
         "global_fence": f"mem_fence({_BOTH_SPACES})",
         "shared_fence": f"mem_fence({_BOTH_SPACES})",
         "claim_fault": (
@@ -230,6 +231,8 @@ LW_SHUFFLE(idx) LW_SHUFFLE(bfly)
   }
 LW_VOTE(lw_ballot, "vote.sync.ballot.b32 %0, p, -1;")
 LW_VOTE(lw_any_in_block, "bar.red.or.pred p, 0, p; selp.u32 %0, 1, 0, p;")
+// As in CUDA.
+LW bool lw_give_way() { __asm__ volatile("nanosleep.u32 32;"); return true; }
 // Keeps arithmetic in 32 bits. In 16, the assembler forgets that -(-32768) wraps.
 LW int lw_unseen(int x) { __asm__("" : "+r"(x)); return x; }
 """
@@ -257,6 +260,7 @@ NVIDIA_OPENCL = dataclasses.replace(
         **SHUFFLES,
         "unseen_zero": "({type})(grid0 >> 62)",
         "halted_block": "lw_any_in_block({0})",
+        "try_again": "!{0} && lw_give_way()",
         "guarded_load": Spelling("{helper}({0}, &{1})", _PTX_LOAD),
         "atomic_float_add": Spelling("{helper}({0}, {1})", _FLOAT_ADD % _PTX_FLOAT_ADD),
         "global_fence": '__asm__ volatile("membar.gl;" : : : "memory")',

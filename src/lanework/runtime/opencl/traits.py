@@ -58,7 +58,7 @@ class Traits:
         return cls(
             gpu=not handle.type & cl.device_type.CPU,
             discrete=not handle.host_unified_memory,
-            ptx=nvidia and handle.compute_capability_major_nv >= 6,
+            ptx=nvidia and handle.compute_capability_major_nv >= 7,
             ready_binaries=handle.platform.name != "Portable Computing Language",
             units=handle.max_compute_units,
             memory=handle.global_mem_size,

@@ -106,10 +106,11 @@ class Statements(Expressions):
         Otherwise the critical section would move behind the loop, where a lane in lock step waits
         with the lock for the lanes that are still spinning.
         """
-        self.line(f"volatile bool at_{self.name(loop)} = false;")
+        done = f"at_{self.name(loop)}"
+        self.line(f"volatile bool {done} = false;")
         with self.indented("do {{"):
             self.body(loop.bodies[0])
-        self.line(f"}} {self.name(loop)}:; }} while (!at_{self.name(loop)}); }}")
+        self.line(f"}} {self.name(loop)}:; }} while ({self.spell('try_again', done)}); }}")
 
     def jump(self, op: Op) -> None:
         """Hand over a jump's values, and go to its target."""
