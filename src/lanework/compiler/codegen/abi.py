@@ -112,9 +112,3 @@ def interface_of(lowered: Lowered) -> Interface:
 def field_offsets(layout: str) -> list[int]:
     """Return where each field of a struct begins."""
     return [struct.calcsize(f"{layout[:n]}0{code}") for n, code in enumerate(layout)]
-
-
-def word_and_bits(address: int, size: int) -> tuple[int, int]:
-    """Return how a step's flag is passed: the aligned 64-bit word that holds it, and its bits."""
-    offset = address % 8
-    return address - offset, (1 << 8 * size) - 1 << 8 * offset

@@ -10,8 +10,8 @@ answer for those that follow.
 from lanework.compiler.codegen.c import Dialect
 from lanework.compiler.codegen.c.shuffles import COMBINING, SHUFFLES
 
-TRAILER = "qqqqqQ"
-"""First block along y and z, turns, the state's address, and the flag: a word and its bits."""
+TRAILER = "qqqqqq"
+"""First block along y and z, turns, the state's address, and the flag's address and size."""
 
 _PRELUDE = r"""
 #define LW __device__ __forceinline__
@@ -23,13 +23,15 @@ typedef long long i64;
 typedef unsigned long long u64;
 extern __shared__ __align__(16) unsigned char on_chip[];
 
-LW bool lw_skip(int* state, const u64* flag, u64 bits) {
+LW bool lw_skip(int* state, const char* flag, int size) {
 #if __CUDA_ARCH__ >= 900
   // A step's launch may be set up while the one before it runs, and waits for its results here.
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 #endif
   if (!flag) return *state;
-  const bool set = *flag & bits;
+  bool set = false;
+#pragma unroll 1
+  while (size--) set |= flag[size] != 0;
   if (!(threadIdx.x | threadIdx.y | threadIdx.z | blockIdx.x | blockIdx.y | blockIdx.z)) {
     state[0] = set;
     if (!set) atomicAdd(state + 1, 1);
@@ -125,12 +127,12 @@ CUDA = Dialect(
     float_suffix="f",
     kernel=(
         'extern "C" __global__ void __launch_bounds__({threads}) {name}({parameters}, '
-        "i64 first_y, i64 first_z, i64 turns, int* state, const u64* flag, u64 flag_bits)"
+        "i64 first_y, i64 first_z, i64 turns, int* state, const char* flag, i64 flag_size)"
     ),
     block_attribute="",
     unpack_number="",
     unpack_pointer="",
-    skipped="state && lw_skip(state, flag, flag_bits)",
+    skipped="state && lw_skip(state, flag, flag_size)",
     arrays={
         "global": "{type}* __restrict__ {name}",
         "aliased": "{type}* {name}",

@@ -14,8 +14,8 @@ from lanework.compiler.codegen.c import Dialect, Spelling
 from lanework.compiler.codegen.c.shuffles import COMBINING, SHUFFLES
 
 OFFSET_BITS = 40
-TRAILER = "qqQ"
-"""The state's address, and the flag: an aligned word's address and its bits. Each may be 0."""
+TRAILER = "qqq"
+"""The state's address, and the flag's address and size. Each may be 0."""
 
 _PRELUDE = rf"""
 #define LW_AT(type, buffer, address) \
@@ -47,9 +47,10 @@ _PRELUDE += r"""
 #define lw_fast_sin native_sin
 #define lw_fast_cos native_cos
 
-LW bool lw_skip(__global long* state, __global const ulong* flag, ulong bits) {
-  if (!bits) return *state;
-  const bool set = *flag & bits;
+LW bool lw_skip(__global long* state, __global const char* flag, int size) {
+  if (!size) return *state;
+  bool set = false;
+  while (size--) set |= flag[size] != 0;
   if (get_group_id(0) | get_group_id(1) | get_group_id(2)) return set;
   if (!(get_local_id(0) | get_local_id(1) | get_local_id(2))) {
     state[0] = set;
@@ -156,14 +157,14 @@ OPENCL = Dialect(
     stored_bool="uchar",
     float_suffix="",
     kernel=(
-        "typedef struct {{ {fields} long state, flag; ulong flag_bits; }} lw_fields;\n"
+        "typedef struct {{ {fields} long state, flag, flag_size; }} lw_fields;\n"
         "__kernel {block_attribute}void {name}(const lw_fields fields, __global long* state, "
-        "__global const ulong* flag, {pointers})"
+        "__global const char* flag, {pointers})"
     ),
     block_attribute="__attribute__((reqd_work_group_size({threads}, 1, 1))) ",
     unpack_number="const {type} {name} = fields.{name};",
     unpack_pointer="{name} = LW_AT({type}, {name}, fields.{name});",
-    skipped="fields.state && lw_skip(state, LW_AT(ulong, flag, fields.flag), fields.flag_bits)",
+    skipped="fields.state && lw_skip(state, LW_AT(char, flag, fields.flag), fields.flag_size)",
     arrays={
         "global": "__global {type}* restrict {name}",
         "aliased": "__global {type}* {name}",

@@ -155,7 +155,7 @@ class CudaProgram:
     def arguments(
         self, faults: int, fields: tuple[Any, ...], part: Part, gate: tuple[int, ...]
     ) -> bytes:
-        """Pack a recorded launch. `gate` is a step's state, its flag's word and the flag's bits."""
+        """Pack a recorded launch. `gate` is a step's state, and its flag's address and size."""
         return struct.pack(self._layout, faults, *fields, *part[1:], *gate)
 
     def launch(self, faults: int, fields: tuple[Any, ...]) -> None:

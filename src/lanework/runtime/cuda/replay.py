@@ -17,7 +17,6 @@ from typing import TYPE_CHECKING
 
 import cupy
 
-from lanework.compiler.codegen.abi import word_and_bits
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.cuda.graph import Graph, Outline
 from lanework.runtime.device import PAUSE_SECONDS, Launch
@@ -99,8 +98,7 @@ class CudaReplay:
 
     def _arguments(self, state: int, flag: Buffer | None) -> list[bytes]:
         # Without a flag, the state's spare word stands for one that is never set.
-        word = (state + 8, 1) if flag is None else word_and_bits(flag.address, flag.dtype.itemsize)
-        gate = (state, *word)
+        gate = (state, state + 8, 1) if flag is None else (state, flag.address, flag.dtype.itemsize)
         if gate != self._gate:
             self._gate = gate
             self._packed = [

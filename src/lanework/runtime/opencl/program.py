@@ -90,12 +90,12 @@ class OpenCLProgram:
         fields: tuple[Any, ...],
         state: int = 0,
         flag: int = 0,
-        bits: int = 0,
+        size: int = 0,
     ) -> Command:
         """Prepare a launch. The last three arguments are `TRAILER`."""
         return (
             _sizes(fields[1 : self._stop], self._threads, self._room, self._extents),
-            self._pack(faults, *fields, state, flag, bits),
+            self._pack(faults, *fields, state, flag, size),
             self._device.memory.buffers((state, flag, faults, *fields[self._arrays]), queue),
         )
 

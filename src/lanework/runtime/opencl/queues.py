@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyopencl as cl
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
@@ -29,16 +30,18 @@ def is_done(event: Any) -> bool:
 
 
 class OpenCLMark(Mark):
-    """A marker command, which the device stamps with its time.
+    """A command that the device stamps with its time.
 
-    A queue that stamps its commands takes twice as long for each launch on NVIDIA's driver. So the
-    marker goes to a second queue, and the two wait for each other.
+    A queue that stamps its commands takes twice as long for each launch on NVIDIA's driver. So this
+    one goes to a second queue, and the two wait for each other. It writes a word, because that
+    driver gives a mere marker there no time of its own.
     """
 
     def __init__(self, queue: OpenCLQueue) -> None:
         self.device = queue.device
-        self.event = cl.enqueue_marker(queue.clock, wait_for=[queue.end()])
-        queue.clock.flush()
+        clock, word = queue.clock
+        self.event = cl.enqueue_fill_buffer(clock, word, np.int32(0), 0, 4, [queue.end()])
+        clock.flush()
         queue.wait_for(self.event)
 
     def done(self) -> bool:
@@ -76,10 +79,11 @@ class OpenCLQueue(Queue):
         return self.device.queues.choosing(self)
 
     @functools.cached_property
-    def clock(self) -> Any:
-        """The queue for this one's marks."""
-        timed = cl.command_queue_properties.PROFILING_ENABLE
-        return cl.CommandQueue(self.device.context, properties=timed)
+    def clock(self) -> tuple[Any, Any]:
+        """The queue for this one's marks, and the buffer that they write."""
+        context, timed = self.device.context, cl.command_queue_properties.PROFILING_ENABLE
+        word = cl.Buffer(context, cl.mem_flags.READ_WRITE, 4)
+        return cl.CommandQueue(context, properties=timed), word
 
     def done(self) -> bool:
         """Say whether the last launch or copy has ended."""

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyopencl as cl
 
-from lanework.compiler.codegen.abi import word_and_bits
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import PAUSE_SECONDS, Launch
 from lanework.runtime.interrupts import uninterrupted
@@ -44,7 +43,7 @@ class OpenCLReplay:
         commands = []
         gate: tuple[int, ...] = ()
         if flag is not None:
-            gate = state.address, *word_and_bits(flag.address, flag.dtype.itemsize)
+            gate = state.address, flag.address, flag.dtype.itemsize
         for program, faults, fields in self._launches:
             commands.append((program.enqueue, program.command(queue, faults, fields, *gate)))
             gate = gate[:1]
