@@ -122,6 +122,12 @@ def test_random_kernels(style, seed):
         pytest.skip(str(error))
 
 
+def test_a_kernel_in_which_a_lock_holder_starves_unless_waiting_lanes_give_way():
+    case = generate("over", 3762)
+    assert case.source.count("lw.critical") >= 3, "the generator has changed; find another seed"
+    assert_agrees_with_python(case)
+
+
 def statements(node, around=""):
     """Each statement's line, and its first line of text after those of the ones around it."""
     for child in ast.iter_child_nodes(node):
