@@ -29,9 +29,8 @@ LW bool lw_skip(int* state, const char* flag, int size) {
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 #endif
   if (!flag) return *state;
-  bool set = false;
-#pragma unroll 1
-  while (size--) set |= flag[size] != 0;
+  const bool set =
+      size == 4 ? *(int*)flag : size == 1 ? *flag : size == 8 ? *(i64*)flag : *(short*)flag;
   if (!(threadIdx.x | threadIdx.y | threadIdx.z | blockIdx.x | blockIdx.y | blockIdx.z)) {
     state[0] = set;
     if (!set) atomicAdd(state + 1, 1);

@@ -49,8 +49,8 @@ _PRELUDE += r"""
 
 LW bool lw_skip(__global long* state, __global const char* flag, int size) {
   if (!size) return *state;
-  bool set = false;
-  while (size--) set |= flag[size] != 0;
+  const bool set = size == 4 ? *(__global const int*)flag : size == 1 ? *flag
+      : size == 8 ? *(__global const long*)flag : *(__global const short*)flag;
   if (get_group_id(0) | get_group_id(1) | get_group_id(2)) return set;
   if (!(get_local_id(0) | get_local_id(1) | get_local_id(2))) {
     state[0] = set;
