@@ -70,16 +70,21 @@ def relative_residual(machine: Machine, A: Any, x: Any, b: Any) -> float:
     return float(xp.linalg.norm(b - A @ xp.asarray(x)) / xp.linalg.norm(b))
 
 
+def data_file(name: str) -> Path:
+    """A file of the real sparse data, perhaps gzipped."""
+    folder = Path(os.environ.get("LANEWORK_TEST_DATA") or ROOT.parent / "shared" / "data")
+    path = next((folder / "sparse").glob(f"{name}*"), None)
+    if path is None:
+        raise Unavailable(f"no sparse/{name} in {folder}; set LANEWORK_TEST_DATA")
+    return path
+
+
 @cache
 def real(name: str) -> Problem:
     def read() -> Any:
-        folder = Path(os.environ.get("LANEWORK_TEST_DATA") or ROOT.parent / "shared" / "data")
-        path = next((folder / "sparse").glob(f"{name}.mtx*"), None)
-        if path is None:
-            raise Unavailable(f"no sparse/{name}.mtx in {folder}; set LANEWORK_TEST_DATA")
         from lanework.sparse.files import read_matrix
 
-        return read_matrix(path)
+        return read_matrix(data_file(f"{name}.mtx"))
 
     return Problem(name, read, real=True)
 
