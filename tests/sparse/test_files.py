@@ -7,7 +7,13 @@ import scipy.io
 import scipy.sparse
 
 from lanework.sparse import files
-from lanework.sparse.files import VECTOR_SUFFIXES, read_matrix, read_vector, write_vector
+from lanework.sparse.files import (
+    VECTOR_SUFFIXES,
+    read_matrix,
+    read_table,
+    read_vector,
+    write_vector,
+)
 
 MATRIX = np.array([[4.0, 0, 1], [0, 3, 0], [2, 0, 5]])
 VECTOR = np.array([1.5, -2.0, 300.0])
@@ -186,12 +192,92 @@ def test_npy_that_is_not_a_vector(tmp_path, stored, cause):
         read_vector(tmp_path / "b.npy")
 
 
-@pytest.mark.parametrize("length", [1, 50])
 @pytest.mark.parametrize("suffix", VECTOR_SUFFIXES)
-def test_written_vectors_come_back_exactly(tmp_path, suffix, length):
-    x = np.random.default_rng(0).normal(size=length) * np.logspace(-300, 300, length)
-    write_vector(tmp_path / f"x{suffix}", x)
-    np.testing.assert_array_equal(read_vector(tmp_path / f"x{suffix}"), x, strict=True)
+def test_written_vectors_and_tables_come_back_exactly(tmp_path, suffix):
+    path = tmp_path / f"x{suffix}"
+    real = np.random.default_rng(0).normal(size=60) * np.logspace(-300, 300, 60)
+    for x in (real, real - 1j * real[::-1], np.arange(60.0), np.arange(60) + 0j):
+        for vector in (x, x[:1]):
+            write_vector(path, vector)
+            np.testing.assert_array_equal(read_vector(path), vector, strict=True)
+        for table in (x.reshape(30, 2), x.reshape(3, 20).T, x[:, None], x[None, :2]):
+            write_vector(path, table)
+            np.testing.assert_array_equal(read_table(path), table, strict=True)
+
+
+TABLES = {
+    "commas": "1.5,0\n-2,1\n300,2\n",
+    "spaces": " 1.5  0\n-2 1\n\n300 2",
+    "spreadsheet": "\ufeffMesh;;\r\n;;\r\nx;y;\r\n1.5;0;\r\n-2;1;\r\n300;2;\r\n",
+    "comments and quotes": '# x y\n"1.5","0"\n% more\n-2,1 # note\n3D2,2\n',
+    "data frame": ",i,j\n0,1.5,0\n1,-2,1\n2,300,2\n",
+    "numbered nodes": "Node\tx\ty\n1\t1.5\t0\n2\t-2\t1\n3\t300\t2\n",
+    "gzip": gzip.compress(b"x y\n1.5 0\n-2 1\n300 2\n"),
+    "Matrix Market": "%%MatrixMarket matrix array real general\n3 2\n1.5\n-2\n300\n0\n1\n2\n",
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_table_from_text(save, name):
+    expected = np.column_stack([VECTOR, range(3)])
+    np.testing.assert_array_equal(read_table(save(TABLES[name]), 3), expected, strict=True)
+
+
+def test_every_vector_is_a_table_of_one_column(save):
+    for text in TEXTS.values():
+        np.testing.assert_array_equal(read_table(save(text), 3), VECTOR[:, None], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("1 2\n3\n", "line 2: '3' has 1 columns, and line 1 has 2"),
+        ("load\n1,5\n-2,25\n", "line 2: '1,5' has 2 columns or a decimal comma"),
+        ("1,234.5\n2,000.0\n", "line 1: .* 2 columns or a decimal comma"),
+        ("1,5;2\n3;4\n", "line 1: '1,5' has a comma"),
+        ("1,2,3\n4,,6\n", "line 2: a value is missing"),
+        ("id,x\n2,0.5\n1,0.5\n", "do not count up by one"),
+        ("0 1\n1 2\n3 4\n", "expected 2 rows, found 3 .*header"),
+        ("1 2\n3 4\n5 6\n7 8\n", "found 4 .*transposed"),
+    ],
+)
+def test_a_doubtful_table_names_its_cause(save, content, cause):
+    with pytest.raises(ValueError, match=rf"b\.csv: .*{cause}"):
+        read_table(save(content), 2)
+
+
+def test_a_header_settles_two_columns_of_whole_numbers(save):
+    np.testing.assert_array_equal(read_table(save("x,y\n1,5\n2,25\n")), [[1, 5], [2, 25]])
+
+
+def test_complex_text(save):
+    values = read_vector(save("1\n(2-1j)\n3.5+2i\n4\n"))
+    np.testing.assert_array_equal(values, [1, 2 - 1j, 3.5 + 2j, 4])
+
+
+def test_one_triangle_is_mirrored(tmp_path):
+    whole, path = MATRIX + MATRIX.T, tmp_path / "A.mtx"
+    for triangle in (scipy.sparse.coo_array(np.triu(whole)), np.tril(whole)):
+        scipy.io.mmwrite(path, triangle, symmetry="general")
+        np.testing.assert_array_equal(read_matrix(path, symmetric=True).toarray(), whole)
+    scipy.io.mmwrite(path, scipy.sparse.coo_array(whole), symmetry="symmetric")
+    np.testing.assert_array_equal(read_matrix(path, symmetric=True).toarray(), whole)
+    scipy.sparse.save_npz(tmp_path / "A.npz", scipy.sparse.csr_array(np.triu(whole)))
+    np.testing.assert_array_equal(read_matrix(tmp_path / "A.npz", symmetric=True).toarray(), whole)
+
+
+@pytest.mark.parametrize(
+    ("stored", "symmetry", "cause"),
+    [
+        (MATRIX, "general", r"both triangles .* \(3, 1\) and \(1, 3\)"),
+        (MATRIX[:2], "general", "square"),
+        (MATRIX - MATRIX.T, "skew-symmetric", "skew-symmetric"),
+    ],
+)
+def test_what_is_not_one_triangle_is_not_mirrored(tmp_path, stored, symmetry, cause):
+    scipy.io.mmwrite(tmp_path / "A.mtx", scipy.sparse.coo_array(stored), symmetry=symmetry)
+    with pytest.raises(ValueError, match=cause):
+        read_matrix(tmp_path / "A.mtx", symmetric=True)
 
 
 def test_an_unknown_format_is_not_written(tmp_path):

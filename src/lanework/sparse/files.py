@@ -1,16 +1,10 @@
 """The files that hold a linear system: its matrix, its right-hand side and its solution."""
 
-import array
-import csv
-import gzip
-import itertools
 import os
-import re
 import tokenize
-import warnings
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,18 +13,14 @@ import scipy.io
 import scipy.sparse
 from numpy.typing import NDArray
 
-from lanework.sparse.matrix_market import naming, read_matrix_market
+from lanework.sparse.matrix_market import declared_symmetry, read_matrix_market
+from lanework.sparse.text.opening import MATRIX_MARKET, NPY, ZIP, first_bytes, unpacked_start
+from lanework.sparse.text.tables import read_text_table, read_text_vector
 
-__all__ = ["VECTOR_SUFFIXES", "read_matrix", "read_vector", "write_vector"]
+__all__ = ["VECTOR_SUFFIXES", "read_matrix", "read_table", "read_vector", "write_vector"]
 
 VECTOR_SUFFIXES = (".npy", ".mtx", ".txt", ".csv")
 """The endings that `write_vector` knows."""
-
-# Formats are told apart by their first bytes, because downloads and editors change names.
-_NPY = re.compile(rb"\x93NUMPY")
-_ZIP = re.compile(rb"PK")
-_GZIP = re.compile(rb"\x1f\x8b")
-_MATRIX_MARKET = re.compile(rb"(\xef\xbb\xbf)?\s*%%?MatrixMarket", re.IGNORECASE)
 
 # Neither NumPy nor zipfile has one exception for a damaged file.
 _DAMAGED = (
@@ -45,12 +35,8 @@ _DAMAGED = (
     zlib.error,
 )
 
-# Spreadsheets and data frames write these for a missing value. They resemble titles and comments.
-_MISSING = re.compile(r'""$|"?(#?N/?A|<NA>|null|none|missing|#[A-Z/0]+[!?])"?($|[,;\t])', re.I)
-_STARTS_WITH_A_WORD = re.compile(r"[\W_]*[^\W\d_]")
 
-
-def read_matrix(path: str | os.PathLike[str]) -> Any:
+def read_matrix(path: str | os.PathLike[str], *, symmetric: bool = False) -> Any:
     """Read a sparse matrix from Matrix Market (``.mtx``, ``.mtx.gz``) or SciPy's ``.npz``.
 
     Nothing is unpickled, and the indices are checked against the shape.
@@ -59,6 +45,10 @@ def read_matrix(path: str | os.PathLike[str]) -> Any:
     ----------
     path : str or path-like
         The file. Its format is recognised by content.
+    symmetric : bool
+        The file holds one triangle of a symmetric matrix, though it does not say so. That triangle
+        is mirrored, without conjugation, and the result is COO. Nonzero entries in both triangles
+        are an error. A file whose banner says ``symmetric`` or ``hermitian`` is read as usual.
 
     Returns
     -------
@@ -79,12 +69,32 @@ def read_matrix(path: str | os.PathLike[str]) -> Any:
     ...     read_matrix(f"{folder}/A.npz").shape
     (3, 3)
     """
-    start = _first_bytes(path)
-    if _ZIP.match(start):
-        return _read_npz(path)
-    if _NPY.match(start):
+    start = first_bytes(path)
+    if NPY.match(start):
         raise ValueError(f"{path}: this is a dense .npy array; save it with scipy.sparse.save_npz")
-    return scipy.sparse.coo_array(read_matrix_market(path))
+    if ZIP.match(start):
+        matrix, declared = _read_npz(path), "general"
+    else:
+        matrix, declared = scipy.sparse.coo_array(read_matrix_market(path)), declared_symmetry(path)
+    if symmetric and declared == "skew-symmetric":
+        raise ValueError(f"{path}: the banner says skew-symmetric, so the matrix is not symmetric")
+    return _mirrored(path, matrix.tocoo()) if symmetric and declared == "general" else matrix
+
+
+def _mirrored(path: str | os.PathLike[str], triangle: Any) -> Any:
+    (height, width), (rows, columns), values = triangle.shape, triangle.coords, triangle.data
+    if height != width:
+        raise ValueError(f"{path}: a symmetric matrix is square, not {height:,} x {width:,}")
+    below, above = (side & (values != 0) for side in (rows > columns, rows < columns))
+    if below.any() and above.any():
+        low, high = (f"({rows[k] + 1}, {columns[k] + 1})" for k in (below.argmax(), above.argmax()))
+        raise ValueError(
+            f"{path}: both triangles hold entries, such as {low} and {high}, so there is no one "
+            "triangle to mirror; if the whole matrix is stored, leave out the symmetric option"
+        )
+    outside = below | above
+    coordinates = np.append(rows, columns[outside]), np.append(columns, rows[outside])
+    return scipy.sparse.coo_array((np.append(values, values[outside]), coordinates), triangle.shape)
 
 
 def read_vector(path: str | os.PathLike[str], *, length: int | None = None) -> NDArray[Any]:
@@ -122,20 +132,7 @@ def read_vector(path: str | os.PathLike[str], *, length: int | None = None) -> N
     ...     read_vector(f"{folder}/b.csv")
     array([ 1.5, -2. ])
     """
-    start = _first_bytes(path)
-    opener: Any = gzip.open if _GZIP.match(start) else open
-    stored: Any
-    if _NPY.match(start):
-        stored = _read_npy(path)
-    elif _ZIP.match(start) and b"\0" in start:
-        raise ValueError(f"{path}: this is a .npz or another zip file; save the vector as .npy")
-    elif _MATRIX_MARKET.match(start := _unpacked_start(path, opener)):
-        stored = read_matrix_market(path)
-    elif b"\0" in start:
-        raise ValueError(f"{path}: the file is binary or UTF-16; save it as .npy or UTF-8 text")
-    else:
-        stored = _read_text(path, opener, length)
-
+    stored = _read_numbers(path, lambda: read_text_vector(path, length))
     # The shape is checked first, while a sparse vector or a mapped file has taken no memory.
     if len(stored.shape) > 2 or (len(stored.shape) == 2 and 1 not in stored.shape):
         raise ValueError(f"{path}: expected one column or one row, found shape {stored.shape}")
@@ -143,20 +140,68 @@ def read_vector(path: str | os.PathLike[str], *, length: int | None = None) -> N
     if length is not None and count != length:
         hint = " (is the first a header or a count?)" if count == length + 1 else ""
         raise ValueError(f"{path}: expected {length:,} values, found {count:,}{hint}")
-    dense = stored if isinstance(stored, np.ndarray) else stored.toarray()
-    return np.array(dense, np.complex128 if dense.dtype.kind == "c" else np.float64).reshape(-1)
+    return _dense(stored).reshape(-1)
 
 
-def write_vector(path: str | os.PathLike[str], vector: NDArray[np.floating[Any]]) -> None:
-    """Write a real vector so that `read_vector` gives the same values back.
+def read_table(path: str | os.PathLike[str], rows: int | None = None) -> NDArray[Any]:
+    r"""Read a dense table, such as nodes' coordinates or several right-hand sides.
+
+    The file is ``.npy``, Matrix Market, or text as for `read_vector` with rows of one length. A
+    first column that counts the rows is left out, if the header calls it ``id``, ``node`` or
+    ``index``, or leaves it unnamed as a data frame does. Two columns in which each row could be
+    one number with a decimal comma need a header.
 
     Parameters
     ----------
     path : str or path-like
-        The file. Its ending chooses the format: ``.npy``, ``.mtx``, or ``.txt`` or ``.csv`` for one
-        value a line.
+        The file. Its format is recognised by content.
+    rows : int, optional
+        The number of rows required. A single row of so many values is then taken as a column.
+
+    Returns
+    -------
+    numpy.ndarray
+        Two-dimensional, with one column for a vector; float64, or complex128 if the file is
+        complex.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, ambiguous or has another number of rows. The message names the line
+        or the cause.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = Path(folder, "nodes.csv").write_text("node,x,y\n1,0,0.5\n2,1,0.5\n")
+    ...     read_table(f"{folder}/nodes.csv", rows=2)
+    array([[0. , 0.5],
+           [1. , 0.5]])
+    """
+    stored = _read_numbers(path, lambda: read_text_table(path, rows))
+    if len(stored.shape) > 2:
+        raise ValueError(f"{path}: expected rows and columns, found shape {stored.shape}")
+    height, width = (*stored.shape, 1, 1)[:2]
+    if (height, width) == (1, rows):
+        height, width = width, height
+    if rows is not None and height != rows:
+        hint = " (is it transposed?)" if width == rows else ""
+        hint = " (is the first a header or a count?)" if height == rows + 1 else hint
+        raise ValueError(f"{path}: expected {rows:,} rows, found {height:,}{hint}")
+    return _dense(stored).reshape(height, width)
+
+
+def write_vector(path: str | os.PathLike[str], vector: NDArray[Any]) -> None:
+    """Write a vector, or several as columns, so that reading gives the same values back.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file. Its ending chooses the format: ``.npy``, ``.mtx``, or ``.txt`` or ``.csv`` with
+        a line for each row. In text, a complex number looks like ``1.5-2.0j``.
     vector : numpy.ndarray
-        One-dimensional.
+        Real or complex, of shape (n,) for `read_vector` or (n, k) for `read_table`.
 
     Examples
     --------
@@ -166,29 +211,43 @@ def write_vector(path: str | os.PathLike[str], vector: NDArray[np.floating[Any]]
     ...     read_vector(f"{folder}/x.mtx")
     array([0.1, 2. ])
     """
-    suffix = Path(path).suffix.lower()
+    suffix, vector = Path(path).suffix.lower(), np.asarray(vector)
     if suffix not in VECTOR_SUFFIXES:
         raise ValueError(f"{path}: the name must end in one of {', '.join(VECTOR_SUFFIXES)}")
+    if vector.ndim not in (1, 2):
+        raise ValueError(f"expected the shape (n,) or (n, k), not {vector.shape}")
     with Path(path).open("wb") as file:
         if suffix == ".npy":
             np.save(file, vector)
-        elif suffix == ".mtx":
-            scipy.io.mmwrite(file, vector.astype(np.float64)[:, None], symmetry="general")
-        else:
-            np.savetxt(file, vector, fmt="%.17g")
+            return
+        table = _dense(vector[:, None] if vector.ndim == 1 else vector)
+        if suffix == ".mtx":
+            scipy.io.mmwrite(file, table, symmetry="general")
+            return
+        # The "#" keeps the point of a whole number, without which "1,5" would be ambiguous.
+        cell = "%.17g" if table.shape[1] == 1 else "%#.17g"
+        cell += "%+.17gj" if table.dtype.kind == "c" else ""
+        separator = "," if suffix == ".csv" else " "
+        np.savetxt(file, table.view(np.float64), separator.join([cell] * table.shape[1]))
 
 
-def _first_bytes(path: str | os.PathLike[str]) -> bytes:
-    # The file is opened again to be read, and a pipe would by then have lost its start.
-    if Path(path).is_fifo():
-        raise ValueError(f"{path}: this is a pipe; save its contents to a file first")
-    with Path(path).open("rb") as file:
-        return file.read(256)
+def _read_numbers(path: str | os.PathLike[str], read_text: Callable[[], NDArray[Any]]) -> Any:
+    """Return what a file holds, in a form that takes no memory for a shape that it only claims."""
+    start = first_bytes(path)
+    if NPY.match(start):
+        return _read_npy(path)
+    if ZIP.match(start) and b"\0" in start:
+        raise ValueError(f"{path}: this is a .npz or another zip file; save the array as .npy")
+    if MATRIX_MARKET.match(start := unpacked_start(path)):
+        return read_matrix_market(path)
+    if b"\0" in start:
+        raise ValueError(f"{path}: the file is binary or UTF-16; save it as .npy or UTF-8 text")
+    return read_text()
 
 
-def _unpacked_start(path: str | os.PathLike[str], opener: Any) -> bytes:
-    with naming(path), opener(path, "rb") as file:
-        return bytes(file.read(256))
+def _dense(stored: Any) -> NDArray[Any]:
+    dense = stored if isinstance(stored, np.ndarray) else stored.toarray()
+    return np.array(dense, np.complex128 if dense.dtype.kind == "c" else np.float64, order="C")
 
 
 def _read_npz(path: str | os.PathLike[str]) -> Any:
@@ -218,102 +277,3 @@ def _read_npy(path: str | os.PathLike[str]) -> NDArray[Any]:
     if stored.dtype.kind not in "biufc":
         raise ValueError(f"{path}: expected numbers, found {stored.dtype}")
     return stored
-
-
-def _read_text(
-    path: str | os.PathLike[str], opener: Any, length: int | None
-) -> NDArray[np.float64]:
-    # Titles come in any encoding. A bad byte anywhere else fails as a number.
-    with naming(path), opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
-        lines = enumerate(file, start=1)
-        title, first = _skip_titles(lines)
-        values = _parse_column_or_row(itertools.chain([first], lines), length)
-    if length is None and re.search(r"\b\d", title):
-        warnings.warn(
-            f"{path}: {title[:60]!r} was skipped as a title, although it holds a number",
-            stacklevel=3,
-        )
-    return values
-
-
-def _skip_titles(lines: Iterator[tuple[int, str]]) -> tuple[str, tuple[int, str]]:
-    """Return the last title, if any, and the first line of values with its number."""
-    title, empty_cell = "", None
-    for number, line in lines:
-        line = line.strip()
-        if line == '""':  # A blank row if a title follows, and otherwise a missing value.
-            empty_cell = empty_cell or (number, line)
-            continue
-        try:
-            if not _parse_row(line):
-                continue
-        except ValueError:
-            if _STARTS_WITH_A_WORD.match(line) and not _MISSING.match(line):
-                title, empty_cell = line, None
-                continue
-        return title, empty_cell or (number, line)
-    raise ValueError("no line holds numbers alone")
-
-
-def _parse_column_or_row(
-    lines: Iterable[tuple[int, str]], length: int | None
-) -> NDArray[np.float64]:
-    values = array.array("d")
-    rows = 0
-    wide_row = ""
-    for number, line in lines:
-        try:
-            row = _parse_row(line)
-        except ValueError as error:
-            raise ValueError(f"line {number}: {error}") from None
-        values.extend(row)
-        rows += bool(row)
-        if len(row) > 1 and not wide_row:
-            line = line.strip()
-            wide_row = f"line {number}: {line[:60]!r} has {len(row)} columns"
-            if length != 2 and re.fullmatch(r"[-+]?\d+,\d+", line):
-                raise ValueError(f"{wide_row} or a decimal comma; use one column, with points")
-        if wide_row and rows > 1:
-            hint = "; if these are decimal commas, use points" if "," in wide_row else ""
-            raise ValueError(f"{wide_row}, but a vector is one column or one row{hint}")
-    return np.frombuffer(values)
-
-
-def _parse_row(line: str) -> list[float]:
-    """Return the numbers on a line: none if it is blank or a comment."""
-    try:
-        return [float(line)]  # Nearly every line of a long file.
-    except ValueError:
-        line = line.strip()
-    if _MISSING.match(line):
-        raise ValueError(f"a value is missing: {line[:60]!r}")
-    if line.startswith(("#", "%")):
-        return []
-    # Spreadsheets pad rows with empty cells, to the width of the widest.
-    line = line.partition(" #")[0].rstrip(",; \t")
-    return [_parse_cell(cell) for cell in _split(line)]
-
-
-def _split(line: str) -> list[str]:
-    # A bare comma separates only if nothing else does, so that a decimal comma stays in its cell.
-    for separator in (";", "\t", ", "):
-        if separator in line:
-            return line.split(separator)
-    if "," not in line or " " in line:
-        return line.split()
-    try:
-        return next(csv.reader([line], strict=True))
-    except csv.Error as error:
-        raise ValueError(f"not valid CSV: {error}") from None
-
-
-def _parse_cell(cell: str) -> float:
-    cell = cell.strip(' "')
-    if not cell:
-        raise ValueError("a value is missing")
-    if "," in cell:
-        raise ValueError(f"{cell[:60]!r} has a comma; use decimal points, and no digit grouping")
-    try:
-        return float(cell.lower().replace("d", "e").replace("\N{MINUS SIGN}", "-"))
-    except ValueError:
-        raise ValueError(f"{cell[:60]!r} is not a number") from None

@@ -5,22 +5,22 @@ NumPy a piece at a time, straight into arrays of their final size, so reading ta
 memory than the result.
 """
 
-import contextlib
 import gzip
 import io
 import os
 import re
 import stat
 import warnings
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import coo_array
+
+from lanework.sparse.text.opening import FilePath, naming, quote, unpacked
 
 __all__ = ["read_matrix_market"]
 
@@ -98,15 +98,10 @@ def read_matrix_market(path: str | os.PathLike[str]) -> "coo_array[Any] | NDArra
             return read(_read_pieces(text, header), header)
 
 
-@contextlib.contextmanager
-def naming(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Put the file's name into what goes wrong while its text is read."""
-    try:
-        yield
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise ValueError(f"{path}: the gzip data is cut short or damaged") from None
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+def declared_symmetry(path: FilePath) -> str:
+    """Return the last word of a file's banner, such as "general"."""
+    with naming(path), unpacked(path, "rt", encoding="utf-8-sig", errors="replace") as text:
+        return _read_header(text).symmetry
 
 
 @dataclass(frozen=True)
@@ -151,26 +146,21 @@ class _Piece:
         if wrong.any():
             filled = [index for index, line in enumerate(self.lines) if _words(line)]
             index = filled[wrong.argmax()]
-            raise ValueError(f"line {self.first_line + index}: {_quote(self.lines[index])} {cause}")
+            raise ValueError(f"line {self.first_line + index}: {quote(self.lines[index])} {cause}")
 
 
 def _words(line: str) -> list[str]:
     return line.partition("%")[0].split()
 
 
-def _quote(text: str) -> str:
-    text = text.strip()
-    return repr(text if len(text) <= 60 else text[:57] + "...")
-
-
-def _read_line(text: TextIO) -> str:
+def _read_line(text: IO[str]) -> str:
     line = text.readline(_LONGEST_LINE)
     if len(line) == _LONGEST_LINE:
         raise ValueError("a line has over a million characters: this is not Matrix Market text")
     return line
 
 
-def _read_header(text: TextIO) -> _Header:
+def _read_header(text: IO[str]) -> _Header:
     lines = enumerate(iter(lambda: _read_line(text), ""), start=1)
     number, banner = next(((number, line) for number, line in lines if line.strip()), (0, ""))
     if not banner:
@@ -186,7 +176,7 @@ def _read_header(text: TextIO) -> _Header:
     if len(words) != len(names) or not all(re.fullmatch(r"\+?[0-9]{1,18}", w) for w in words):
         raise ValueError(
             f"line {number}: expected the sizes ({', '.join(names)}) as whole numbers of up to "
-            f"18 digits, found {_quote(line)}"
+            f"18 digits, found {quote(line)}"
         )
     rows, columns = int(words[0]), int(words[1])
     if symmetry != "general" and rows != columns:
@@ -211,11 +201,11 @@ def _parse_banner(banner: str, number: int) -> tuple[str, str, str]:
     if len(words) != 5 or words[0] not in ("%%matrixmarket", "%matrixmarket"):
         raise ValueError(
             f"line {number}: expected a banner such as '%%MatrixMarket matrix coordinate real "
-            f"general', found {_quote(banner)}"
+            f"general', found {quote(banner)}"
         )
     for word, known in zip(words[1:], (["matrix"], _FORMATS, _FIELDS, _SYMMETRIES), strict=True):
         if word not in known:
-            raise ValueError(f"line {number}: {_quote(word)} should be {' or '.join(known)}")
+            raise ValueError(f"line {number}: {quote(word)} should be {' or '.join(known)}")
     for pair in _MEANINGLESS:
         if pair <= set(words):
             raise ValueError(f"line {number}: a matrix cannot be {' and '.join(sorted(pair))}")
@@ -235,7 +225,7 @@ def _require_room(header: _Header, status: os.stat_result, compressed: bool) -> 
         )
 
 
-def _read_pieces(text: TextIO, header: _Header) -> Iterator[_Piece]:
+def _read_pieces(text: IO[str], header: _Header) -> Iterator[_Piece]:
     """Parse what follows the header, and require exactly as many entries as it claims."""
     first_line, count = header.lines + 1, 0
     earlier_lines: list[str] = []
@@ -305,10 +295,10 @@ def _diagnose(line: str, header: _Header) -> str:
             if _parses([word], [(name, dtype)]):
                 continue
             if "," in word:
-                return f"{_quote(word)} has a comma; use decimal points, and spaces between numbers"
+                return f"{quote(word)} has a comma; use decimal points, and spaces between numbers"
             kind = "a number" if dtype is np.float64 else f"an integer that fits {dtype.__name__}"
-            return f"{_quote(word)} is not {kind}"
-    return f"expected '{' '.join(name for name, _ in columns)}', found {_quote(line)}"
+            return f"{quote(word)} is not {kind}"
+    return f"expected '{' '.join(name for name, _ in columns)}', found {quote(line)}"
 
 
 def _check_unterminated(lines: list[str], number: int) -> None:
@@ -323,7 +313,7 @@ def _check_unterminated(lines: list[str], number: int) -> None:
     if len(widths) == 1 and min(widths) >= 4:
         if len(last.partition(".")[2]) < min(widths):
             raise ValueError(
-                f"line {number}: the file seems to be cut short: {_quote(last)} is shorter than "
+                f"line {number}: the file seems to be cut short: {quote(last)} is shorter than "
                 "the other values and has no newline after it (add one if the value is whole)"
             )
         return
