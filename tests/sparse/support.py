@@ -6,6 +6,7 @@ import scipy.linalg
 import scipy.sparse
 
 import lanework as lw
+from lanework.sparse import Matrix
 
 SIZE = 7**3
 """The rows of the fixtures `A` and `b`."""
@@ -68,3 +69,33 @@ def residual(A, x, b):
     b = np.asarray(b, np.float64)
     product = A.astype(np.float64) @ lw.to_numpy(x).astype(np.float64)
     return scipy.linalg.norm(b - product) / scipy.linalg.norm(b)
+
+
+def banded(rows, columns, offsets=(-3, 0, 2)):
+    planes = noise((len(offsets), columns))
+    return scipy.sparse.dia_array((planes, offsets), shape=(rows, columns)).tocsr()
+
+
+def with_values(A, values):
+    return scipy.sparse.csr_array((values, A.indices, A.indptr), shape=A.shape)
+
+
+def assert_multiplies_as_scipy(A, format="auto", device=None, x=None):
+    M = Matrix(A, format, device)
+    x = noise(A.shape[1], seed=1) if x is None else x
+    assert (M.shape, M.dtype) == (A.shape, A.dtype)
+    assert format in ("auto", M.format)
+    with lw.use(device or M.device):
+        assert_same_bits(M @ x, scipy.sparse.csr_array(A) @ x)
+    return M
+
+
+def few_values(A, count):
+    return with_values(A, np.resize(noise(count), A.nnz))
+
+
+def with_rows_of(lengths, columns):
+    rng = np.random.default_rng(0)
+    indices = np.concatenate([np.sort(rng.choice(columns, n, replace=False)) for n in lengths])
+    parts = noise(len(indices)), indices.astype(np.int32), np.cumsum([0, *lengths], dtype=np.int32)
+    return scipy.sparse.csr_array(parts, shape=(len(lengths), columns))

@@ -44,7 +44,7 @@ def require_finite(A: Operator, name: str) -> None:
     """Refuse a matrix with NaN or infinity in it, which is what turns zeros into NaN."""
     zeros = transfer.zeros(working_device(), A.shape[0], _precision(A))
     product = Buffer.empty(zeros.device, len(zeros), widest_float(zeros.device))
-    if math.isnan(transfer.read(A.apply(zeros, product).totals())[0]):
+    if math.isnan(transfer.read(A.apply_and_dot(zeros, product).totals())[0]):
         raise ValueError(f"{name} holds NaN or infinity")
 
 

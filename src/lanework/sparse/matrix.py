@@ -8,18 +8,22 @@ import numpy as np
 
 from lanework.lang.types import Array
 from lanework.runtime import transfer
-from lanework.runtime.arguments import leaves, map_arrays
+from lanework.runtime.arguments import map_arrays
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
 from lanework.runtime.operation import operation, working_device
 from lanework.runtime.plan import planned
-from lanework.sparse.formats.compressed import UnsortedError, as_csr, compressed_rows, sorted_copy
-from lanework.sparse.formats.diagonals import Diagonals, build_diagonals, objection
-from lanework.sparse.formats.slices import build_slices
-from lanework.sparse.formats.survey import survey
-from lanework.sparse.products import Storage, on_diagonal, row_sums, times
-
-_FORMATS = ("auto", "dia", "sell")
+from lanework.sparse.compressed import (
+    NUMBERS,
+    CompressedRows,
+    compressed_rows,
+    index_type,
+    main_diagonal,
+)
+from lanework.sparse.dense_products import multiply_dense
+from lanework.sparse.formats import FORMATS, Storage, build_storage, storage_bytes
+from lanework.sparse.model import choose_format
+from lanework.sparse.products import multiply
 
 
 class Matrix:
@@ -65,45 +69,47 @@ class Matrix:
     __array_ufunc__ = None
 
     @operation
-    def __init__(self, A: Any, format: str = "auto", device: str | Device | None = None) -> None:
-        if format not in _FORMATS:
-            raise ValueError(f"the format is one of {', '.join(_FORMATS)}, not {format!r}")
-        if not isinstance(A, Matrix) and not working_device().limits.wide_atomics:
-            # The survey needs them, and any device can use the result.
-            A = Matrix(A, format, "cpu")
-        if isinstance(A, Matrix):
-            if format not in ("auto", A.format):
-                raise ValueError(f"this Matrix is {A.format}; make a {format} one from its source")
-            vars(self).update(vars(A), device=working_device(), _storage=A.storage())
-            return
-        csr = as_csr(A)
-        self.shape: tuple[int, int] = int(csr.shape[0]), int(csr.shape[1])
-        self.dtype: np.dtype[Any] = csr.dtype.newbyteorder("=")
+    def __init__(
+        self,
+        A: Any,
+        format: str = "auto",
+        device: str | Device | None = None,
+        *,
+        products: int = 1000,
+    ) -> None:
+        if format != "auto" and format not in FORMATS:
+            raise ValueError(f"the format is one of auto, {', '.join(FORMATS)}, not {format!r}")
         self.device: Device = working_device()
-        try:
-            self._convert(csr, format)
-        except UnsortedError:
-            self._convert(sorted_copy(csr), format)
-
-    def _convert(self, csr: Any, wanted: str) -> None:
-        source = compressed_rows(csr)
-        found = survey(source)
-        against = objection(source, found, compact=wanted == "auto")
-        if against and wanted == "dia":
-            raise ValueError(f"the matrix does not fit the format dia: {against}")
-        build = build_slices if against or wanted == "sell" else build_diagonals
-        self._storage: Storage = build(source, found, self.dtype)
-        self.nnz: int = found.entries
-
-    @property
-    def format(self) -> str:
-        """The format that was chosen."""
-        return "dia" if isinstance(self._storage, Diagonals) else "sell"
+        self.derived: dict[Any, Any] = {}
+        """What other modules have made from the values. `update` drops it."""
+        if isinstance(A, Matrix) and format in ("auto", A.format):
+            moved = {"_storage": A.storage(), "_row_starts": self._here(A._row_starts)}
+            vars(self).update(vars(A) | vars(self) | moved)
+            return
+        source = A.compressed() if isinstance(A, Matrix) else compressed_rows(A)
+        self.shape: tuple[int, int] = source.shape
+        self.dtype: np.dtype[Any] = source.values.dtype
+        self.nnz: int = source.entries
+        self.format: str = choose_format(source, products) if format == "auto" else format
+        self._storage = build_storage(source, self.format)
+        self._row_starts = transfer.duplicate(source.row_starts)
 
     @property
     def nbytes(self) -> int:
         """The memory that the matrix takes on its device."""
-        return sum(item.nbytes for _, item in leaves(self._storage) if isinstance(item, Buffer))
+        return storage_bytes(self._storage)
+
+    @staticmethod
+    def _here(buffer: Buffer) -> Buffer:
+        return transfer.moved(buffer, working_device())
+
+    def compressed(self) -> CompressedRows:
+        """Return, inside an operation, the matrix as compressed rows."""
+        kinds = index_type(self.shape[1]), self.dtype
+        columns, values = (Buffer.empty(working_device(), self.nnz, kind) for kind in kinds)
+        rows = CompressedRows(self._here(self._row_starts), columns, values, self.shape[1])
+        self.storage().extract(rows)
+        return rows
 
     def storage(self) -> Storage:
         """Return, inside an operation, what its kernels take."""
@@ -120,24 +126,20 @@ class Matrix:
         if x.ndim not in (1, 2) or x.shape[0] != columns:
             raise ValueError(f"a matrix of shape {self.shape} cannot multiply the shape {x.shape}")
         dtype = np.promote_types(self.dtype, x.dtype)
-        if x.dtype.char not in "?bhilqBHILQfd":
-            raise TypeError(f"a Matrix multiplies real numbers up to float64, not {x.dtype}")
-        storage, y = self.storage(), Buffer.empty(x.device, (*x.shape[1:], rows), dtype)
-        if x.ndim == 1:
-            row_sums(storage, times, transfer.converted(x, x.dtype), y)
-            return y
-        for column in range(x.shape[1]):
-            row_sums(storage, times, transfer.converted(x[:, column], x.dtype), y[column])
-        return transfer.converted(y.T, dtype)
+        if x.dtype.char not in NUMBERS:
+            raise TypeError(f"a Matrix multiplies single or double precision, not {x.dtype}")
+        if x.ndim == 2:
+            return multiply_dense(self, x, dtype)
+        y = Buffer.empty(x.device, rows, dtype)
+        multiply(self.storage(), transfer.converted(x, x.dtype), y)
+        return y
 
     matvec = dot = __matmul__
 
     @operation
     def diagonal(self) -> Array:
         """Return the main diagonal, as an array of the kind that `lanework.empty` gives."""
-        diagonal = Buffer.empty(working_device(), self.shape[0], self.dtype)
-        row_sums(self.storage(), on_diagonal, None, diagonal)
-        return diagonal.device.native(diagonal[: min(self.shape)])
+        return working_device().native(main_diagonal(self.compressed()))
 
     def __repr__(self) -> str:
         rows, columns = self.shape

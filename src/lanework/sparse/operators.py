@@ -8,45 +8,96 @@ from typing import Any
 
 import numpy as np
 
+from lanework.lang import atomic
 from lanework.lang.function import func
 from lanework.lang.intrinsics import index
 from lanework.lang.types import Array, Scalar
-from lanework.primitives.summation import Summation, sum_of_products
+from lanework.primitives.summation import Summation, widest_float
 from lanework.runtime import transfer
 from lanework.runtime.arrays import empty
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.runtime.operation import admit, call_back, working_device
-from lanework.sparse.formats.diagonals import Diagonals
+from lanework.sparse.compressed import CompressedRows, compressed_rows, main_diagonal
+from lanework.sparse.formats import Finished
 from lanework.sparse.matrix import Matrix
-from lanework.sparse.products import on_diagonal, row_sums, times
+from lanework.sparse.products import finish_rows, multiply, multiply_then
 
 
-class MatrixOperator:
-    """A matrix on the working device."""
+@func
+def _dot(row: int, total: Scalar, x: Array, y: Array, wide: Any) -> tuple[Scalar]:
+    y[row] = total
+    return (wide(total) * x[row],)
 
+
+class Operator:
+    """A linear map of vectors on the working device."""
+
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
     recordable = True
 
-    def __init__(self, matrix: Matrix) -> None:
-        self.shape, self.dtype, self.storage = matrix.shape, matrix.dtype, matrix.storage()
+    def apply(self, x: Buffer, y: Buffer) -> None:
+        """Write ``A @ x`` to `y`."""
+        raise NotImplementedError
 
-    def apply(self, x: Buffer, y: Buffer) -> Summation:
+    def apply_then(
+        self, x: Buffer, y: Buffer, finish: Any, *arguments: Any, sums: int = 0
+    ) -> Summation:
+        """Call a function with each element of ``A @ x``, as `multiply_then` does."""
+        self.apply(x, y)
+        return finish_rows(Finished(y), y, finish, *arguments, sums=sums)
+
+    def apply_and_dot(self, x: Buffer, y: Buffer) -> Summation:
         """Write ``A @ x`` to `y`, and start adding up ``x . y``."""
-        return row_sums(self.storage, times, x, y, dotted=True) or sum_of_products((x, y))
+        return self.apply_then(x, y, _dot, x, y, widest_float(y.device).type, sums=1)
 
-    def diagonal(self, dtype: np.dtype[Any]) -> Buffer:
+
+class MatrixOperator(Operator):
+    """A matrix on the working device, from a `Matrix` or whatever that takes.
+
+    Each of its forms is made when it is first used.
+    """
+
+    def __init__(self, A: Any, products: int = 1000) -> None:
+        self._source = A if isinstance(A, Matrix) else compressed_rows(A)
+        self._products = products
+        self.shape = self._source.shape
+        self.dtype = A.dtype if isinstance(A, Matrix) else self._source.values.dtype
+
+    @functools.cached_property
+    def storage(self) -> Any:
+        """The matrix in the format that multiplies it."""
+        return Matrix(self._source, products=self._products).storage()
+
+    @functools.cached_property
+    def rows(self) -> CompressedRows:
+        """The matrix as compressed rows."""
+        return self._source.compressed() if isinstance(self._source, Matrix) else self._source
+
+    def apply(self, x: Buffer, y: Buffer) -> None:
+        multiply(self.storage, x, y)
+
+    def apply_then(
+        self, x: Buffer, y: Buffer, finish: Any, *arguments: Any, sums: int = 0
+    ) -> Summation:
+        return multiply_then(self.storage, x, y, finish, *arguments, sums=sums)
+
+    def diagonal(self, dtype: np.dtype[Any] | None = None) -> Buffer:
         """Return the main diagonal."""
-        diagonal = Buffer.empty(working_device(), self.shape[0], dtype)
-        row_sums(self.storage, on_diagonal, None, diagonal)
-        return diagonal
+        return main_diagonal(self.rows, dtype)
 
     def inverse_diagonal(self, dtype: np.dtype[Any]) -> Buffer | float:
-        """Return the Jacobi preconditioner: one number if the diagonal has but one value."""
-        if isinstance(self.storage, Diagonals) and (value := self.storage.constant_diagonal()):
-            return float(dtype.type(1) / dtype.type(value))
+        """Return the Jacobi preconditioner: one number if the diagonal has but one real value."""
         diagonal = self.diagonal(dtype)
-        _invert.over(self.shape[0])(diagonal)
-        return diagonal
+        inverse, varies = (
+            Buffer.empty(diagonal.device, len(diagonal), dtype),
+            transfer.zeros(diagonal.device, 1, np.int32),
+        )
+        _invert.over(len(diagonal))(diagonal, inverse, varies)
+        if len(diagonal) and dtype.kind == "f" and not transfer.read(varies)[0]:
+            return float(transfer.read(inverse[0]))
+        return inverse
 
 
 @func
@@ -56,11 +107,13 @@ def reciprocal(value: Scalar) -> Scalar:
 
 
 @kernel(checked=False)
-def _invert(diagonal: Array) -> None:
-    diagonal[index()] = reciprocal(diagonal[index()])
+def _invert(diagonal: Array, inverse: Array, varies: Array) -> None:
+    inverse[index()] = reciprocal(diagonal[index()])
+    if diagonal[index()] != diagonal[0] and not atomic.load(varies, 0):
+        atomic.store(varies, 0, 1)
 
 
-class ForeignOperator:
+class ForeignOperator(Operator):
     """An object with ``shape`` and ``matvec``, which is called from Python."""
 
     recordable = False
@@ -79,24 +132,17 @@ class ForeignOperator:
             return own if isinstance(own, cupy.ndarray) else cupy.empty(1)
         return np.empty(1) if "scipy" in packages else None
 
-    def apply(self, x: Buffer, y: Buffer) -> Summation:
-        """Write ``A @ x`` to `y`, and start adding up ``x . y``."""
+    def apply(self, x: Buffer, y: Buffer) -> None:
         result = admit(call_back(self._operator.matvec, x, self._example))
         if result.shape not in (y.shape, (*y.shape, 1)) or result.dtype.kind == "c":
             raise ValueError(f"the operator gave {result.dtype} {result.shape} for a real vector")
         transfer.copy(result if result.ndim == 1 else result[:, 0], y)
-        return sum_of_products((x, y))
-
-
-Operator = MatrixOperator | ForeignOperator
 
 
 def as_operator(A: Any, name: str, size: int | None = None) -> Operator:
     """Return a square matrix or operator, which must have `size` rows if that is given."""
     foreign = hasattr(A, "matvec") and not isinstance(A, Matrix)
-    operator = (
-        ForeignOperator(A) if foreign else MatrixOperator(A if isinstance(A, Matrix) else Matrix(A))
-    )
+    operator = ForeignOperator(A) if foreign else MatrixOperator(A)
     rows = operator.shape[0] if size is None else size
     if operator.shape != (rows, rows):
         wanted = "square" if size is None else f"{size} x {size}"

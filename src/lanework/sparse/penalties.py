@@ -14,12 +14,12 @@ import numpy as np
 from lanework.lang import atomic
 from lanework.lang.function import func
 from lanework.lang.intrinsics import index
-from lanework.lang.types import Array, Scalar
+from lanework.lang.types import Array
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
+from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.operators import MatrixOperator, reciprocal
-from lanework.sparse.products import row_sums
 
 # The most that a row's other entries add up to, once the matrix is scaled to a unit diagonal: a
 # penalty about 1e10 times the stiffness. Unlike plain dominance, no change of units alters this.
@@ -32,13 +32,14 @@ _PENALTIES, _ZEROS, _POSITIVE, _NEGATIVE, _VARIES = range(5)
 
 
 @func
-def _coupling(value: Scalar, column: int, row: int, roots: Array) -> Scalar:
-    return abs(value) * roots[column] if column != row else np.float64(0)
-
-
-@func
-def _off_diagonal(value: Scalar, column: int, row: int, x: Array) -> Scalar:
-    return value * x[column] if column != row else np.float64(0)
+def _is_penalty(A: CompressedRows, row: int, roots: Array) -> bool:
+    coupling = np.float64(0)
+    for entry in range(A.row_starts[row], A.row_starts[row + 1]):
+        if A.columns[entry] != row:
+            coupling += abs(np.float64(A.values[entry])) * roots[A.columns[entry]]
+            if not coupling * roots[row] <= _COUPLING:
+                return False
+    return True
 
 
 @kernel(checked=False)
@@ -47,15 +48,25 @@ def _inverse_roots(diagonal: Array, roots: Array) -> None:
 
 
 @kernel(checked=False)
-def _weigh(diagonal: Array, roots: Array, weights: Array, seen: Array) -> None:
+def _weigh(A: CompressedRows, diagonal: Array, roots: Array, weights: Array, seen: Array) -> None:
     """Turn each row's coupling into its weight, and note what the diagonal holds."""
     i = index()
     value = diagonal[i]
-    penalty = value != 0 and weights[i] * roots[i] <= _COUPLING
+    penalty = value != 0 and _is_penalty(A, i, roots)
     weights[i] = 0 if penalty else reciprocal(value)
     for note, holds in enumerate((penalty, value == 0, value > 0, value < 0, value != diagonal[0])):
         if holds and not atomic.load(seen, note):
             atomic.store(seen, note, 1)
+
+
+@kernel(checked=False)
+def _add_others(A: CompressedRows, weights: Array, x: Array, others: Array) -> None:
+    row, total = index(), np.float64(0)
+    if weights[row] == 0:
+        for entry in range(A.row_starts[row], A.row_starts[row + 1]):
+            if A.columns[entry] != row:
+                total += np.float64(A.values[entry]) * x[A.columns[entry]]
+        others[row] = total
 
 
 @kernel(checked=False)
@@ -78,8 +89,7 @@ class Penalties:
         roots, weights = (Buffer.empty(diagonal.device, size, _FLOAT64) for _ in range(2))
         seen = transfer.zeros(diagonal.device, 5, np.int32)
         _inverse_roots.over(size)(diagonal, roots)
-        row_sums(A.storage, _coupling, roots, weights)
-        _weigh.over(size)(diagonal, roots, weights, seen)
+        _weigh.over(size)(A.rows, diagonal, roots, weights, seen)
         notes = transfer.read(seen)
         self._A = A
         self._diagonal = diagonal if notes[_PENALTIES] else None
@@ -106,7 +116,7 @@ class Penalties:
         others = Buffer.empty(x.device, len(x), _FLOAT64)
         for _ in range(_MOST_SWEEPS):
             moved = transfer.zeros(x.device, 1, bool)
-            row_sums(self._A.storage, _off_diagonal, x, others)
+            _add_others.over(len(x))(self._A.rows, self.weights, x, others)
             _settle.over(len(x))(self._diagonal, self.weights, b, others, x, moved)
             if not transfer.read(moved)[0]:
                 break

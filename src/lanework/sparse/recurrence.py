@@ -249,7 +249,7 @@ class Recurrence:
         self._finish_iteration(self._measuring, fresh=True)
 
     def _iterate(self) -> None:
-        curvatures = self.A.apply(self._vectors.p, self._vectors.q).partials()
+        curvatures = self.A.apply_and_dot(self._vectors.p, self._vectors.q).partials()
         descending = self._descending
         descending.launch(_descend)(descending.sweep, self._vectors, curvatures, self._state)
         self._finish_iteration(descending, fresh=False)
@@ -257,7 +257,7 @@ class Recurrence:
     def _finish_iteration(self, residual: Summation, fresh: bool) -> None:
         vectors, turning, squares = self._vectors, self._turning, residual.partials()
         z, rhos = (
-            (vectors.q, self._M.apply(vectors.r, vectors.q).partials())
+            (vectors.q, self._M.apply_and_dot(vectors.r, vectors.q).partials())
             if self._M
             else (None, squares)
         )
@@ -272,6 +272,7 @@ class Recurrence:
         progress: Callable[[int, float], None] | None = None,
     ) -> tuple[int, Stop]:
         """Iterate up to `most` times. Return how often, and whether there is a reason to stop."""
+        _ = getattr(self.A, "storage", None)
         if callback or not self.A.recordable or (self._M and not self._M.recordable):
             for _ in range(most):
                 self._iterate()

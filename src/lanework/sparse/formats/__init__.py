@@ -1,10 +1,19 @@
 """How a matrix is stored on a device.
 
-A format is a ``NamedTuple`` of buffers that a kernel takes whole. Its method ``row_sum`` adds up
-``term(value, column, row, x)`` over a row's entries, in one order for every format: from 0, by
-ascending column, as SciPy does. Only a row of more than `LONGEST_SHORT_ROW` entries is cut up; see
-`long_rows`.
+Every format adds up a row in one order: from 0, by ascending column, as SciPy does. Only a row of
+more than `LONGEST_SHORT_ROW` entries is cut up.
 """
+
+from __future__ import annotations
+
+import importlib
+from typing import Any, NamedTuple, Protocol
+
+from lanework.lang.function import func
+from lanework.lang.types import Array, Scalar
+from lanework.runtime.arguments import leaves
+from lanework.runtime.buffer import Buffer
+from lanework.sparse.compressed import CompressedRows
 
 LONGEST_SHORT_ROW = 128
 SEGMENT = 1024
@@ -15,3 +24,50 @@ PART = 8
 
 With whole rows, the threads of a GPU's multiprocessor would have more in use than its cache holds.
 """
+
+FORMATS = {
+    "dia": "diagonals:build_diagonals",
+    "sell": "slices:build_slices",
+}
+"""Each format's module, and its function from `CompressedRows` to a `Storage`."""
+
+
+class Storage(Protocol):
+    """A ``NamedTuple`` of buffers that any device can use, and that shares none with a user."""
+
+    def row_totals(self, x: Buffer, y: Buffer) -> Any:
+        """Launch what a product needs first, and return a kernel's argument that finishes it.
+
+        That has a function ``total(row)``, which whole warps call with neighbouring rows from a
+        multiple of 32; past the last row its result is ignored. `y` has the type of the totals, and
+        may be used meanwhile. A format that leaves all totals there returns `Finished`.
+        """
+
+    def refilled(self, source: CompressedRows) -> Storage:
+        """Return a storage with other values in the same pattern, leaving this one as it is."""
+
+    def extract(self, into: CompressedRows) -> None:
+        """Write the columns and the values, given where the rows start."""
+
+
+class Finished(NamedTuple):
+    """The totals of a product that is done."""
+
+    y: Array
+
+    @func
+    def total(self, row: int) -> Scalar:
+        """Return a row's total."""
+        return self.y[row] if row < len(self.y) else self.y.dtype.type(0)
+
+
+def build_storage(source: CompressedRows, format: str) -> Storage:
+    """Convert a matrix, or raise `ValueError` if it does not fit the format."""
+    module, _, function = FORMATS[format].partition(":")
+    storage: Storage = getattr(importlib.import_module(f"{__name__}.{module}"), function)(source)
+    return storage
+
+
+def storage_bytes(storage: Any) -> int:
+    """Return the size of the buffers in some nested tuples."""
+    return sum(item.nbytes for _, item in leaves(storage) if isinstance(item, Buffer))

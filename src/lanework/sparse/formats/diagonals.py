@@ -18,15 +18,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanework.lang.function import func
-from lanework.lang.intrinsics import index, unroll
+from lanework.lang.intrinsics import index, local, unroll
 from lanework.lang.types import WARP, Array, Const, Scalar
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
+from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.formats import MOST_DIAGONALS, PART
-from lanework.sparse.formats.compressed import CompressedRows
-from lanework.sparse.formats.survey import Survey
-from lanework.sparse.formats.values import Values, allocate_values, find_dictionary
+from lanework.sparse.formats.survey import Survey, survey
+from lanework.sparse.formats.values import (
+    Values,
+    Words,
+    allocate_values,
+    as_words,
+    find_dictionary,
+    times,
+)
 
 # An absent entry costs a product nearly as much time as one that is there.
 _MOST_PADDING = 3
@@ -44,9 +51,8 @@ class Diagonals(NamedTuple):
     sources: Const[str]
 
     @func
-    def row_sum(self, row: int, term: Any, x: Any, y: Array) -> Scalar:
-        """Add up a row's terms in the type of `y`."""
-        kind = y.dtype.type
+    def row_sum(self, row: int, term: Any, x: Any, kind: Any) -> Scalar:
+        """Add up a row's terms in a scalar type."""
         total, count = kind(0), len(self.offsets)
         masks = tuple(self.present[part, row] for part in unroll(-(-count // PART)))
         for d in unroll(count):
@@ -62,17 +68,46 @@ class Diagonals(NamedTuple):
                 total += term(value, column, row, x)
         return total
 
-    def constant_diagonal(self) -> float | None:
-        """Return the one value of the main diagonal, if it has but one."""
-        if 0 not in self.offsets or self.sources[main := self.offsets.index(0)] != _CONSTANT:
-            return None
-        return float(self.constants[self.sources.count(_CONSTANT, 0, main)])
+    def row_totals(self, x: Buffer, y: Buffer) -> Any:
+        """Return what gives each row's total."""
+        return _Totals(self, x, y.dtype.type)
+
+    def refilled(self, source: CompressedRows) -> Diagonals:
+        """Return the same pattern with other values."""
+        return build_diagonals(source)
+
+    def extract(self, into: CompressedRows) -> None:
+        """Write the columns and the values."""
+        _extract.over(into.height)(self, into)
+
+
+class _Totals(NamedTuple):
+    A: Diagonals
+    x: Array
+    kind: Any
+
+    @func
+    def total(self, row: int) -> Scalar:
+        return self.A.row_sum(row, times, self.x, self.kind)
+
+
+@func
+def _write_entry(value: Scalar, column: int, row: int, x: Any) -> Scalar:
+    into, entry = x
+    into.columns[entry[0]], into.values[entry[0]] = column, value
+    entry[0] += 1
+    return value
 
 
 @kernel(checked=False)
-def _fill(
-    source: CompressedRows, table: Array, present: Array, values: Values, unequal: Array
-) -> None:
+def _extract(A: Diagonals, into: CompressedRows) -> None:
+    entry = local(1, np.int64)
+    entry[0] = into.row_starts[index()]
+    A.row_sum(index(), _write_entry, (into, entry), into.values.dtype.type)
+
+
+@kernel(checked=False)
+def _fill(source: Words, table: Array, present: Array, values: Values, unequal: Array) -> None:
     """Fill the planes; or, given a flag, set it if a mirrored value differs from its plane's.
 
     The table holds each diagonal's offset, the plane that it fills, and the plane that it mirrors.
@@ -98,8 +133,10 @@ def _fill(
         present[part, row] = np.uint8(mask)
 
 
-def objection(source: CompressedRows, found: Survey, compact: bool) -> str | None:
+def objection(source: Words, found: Survey, compact: bool) -> str | None:
     """Say why a matrix cannot be stored by diagonals or, with `compact`, should not be."""
+    if source.words.dtype.kind == "c":
+        return "its values are complex128"
     if found.diagonals is None:
         return f"its entries lie on more than {MOST_DIAGONALS} diagonals"
     rows, size = len(source.row_starts) - 1, source.words.dtype.itemsize
@@ -111,8 +148,12 @@ def objection(source: CompressedRows, found: Survey, compact: bool) -> str | Non
     return None
 
 
-def build_diagonals(source: CompressedRows, found: Survey, dtype: np.dtype[Any]) -> Diagonals:
-    """Convert a matrix to which there is no `objection`."""
+def build_diagonals(matrix: CompressedRows) -> Diagonals:
+    """Convert a matrix."""
+    source, dtype = as_words(matrix), matrix.values.dtype
+    found = survey(source)
+    if against := objection(source, found, compact=False):
+        raise ValueError(f"the matrix does not fit the format dia: {against}")
     assert found.diagonals is not None
     device, rows = source.words.device, len(source.row_starts) - 1
     offsets = tuple(found.diagonals)

@@ -15,9 +15,8 @@ from lanework.lang.types import WARP, Array, Const, Scalar
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import Kernel, kernel
 from lanework.sparse.formats import SEGMENT
-from lanework.sparse.formats.compressed import CompressedRows
 from lanework.sparse.formats.survey import check_column
-from lanework.sparse.formats.values import Values
+from lanework.sparse.formats.values import Values, Words
 
 
 class LongRows(NamedTuple):
@@ -49,7 +48,7 @@ def by_warps(launched: Kernel[...], table: Buffer) -> Any:
 
 @kernel(checked=False)
 def copy_segments(
-    source: CompressedRows, segments: Array, columns: Array, values: Values, counters: Array
+    source: Words, segments: Array, columns: Array, values: Values, counters: Array
 ) -> None:
     """Check the long rows' entries, and bring them into a format's arrays."""
     if index() // WARP < len(segments):

@@ -12,10 +12,13 @@ from lanework.lang.function import func
 from lanework.lang.intrinsics import index
 from lanework.lang.types import WARP, Array, Scalar
 from lanework.runtime import transfer
+from lanework.runtime.arguments import map_arrays
 from lanework.runtime.kernel import kernel
+from lanework.runtime.registry import device
+from lanework.runtime.settings import use
 from lanework.sparse.formats import LONGEST_SHORT_ROW, MOST_DIAGONALS, PART, SEGMENT
-from lanework.sparse.formats.compressed import CompressedRows, UnsortedError
 from lanework.sparse.formats.small_set import SLOTS, find_or_add
+from lanework.sparse.formats.values import Words
 
 # The census has a row of counters, then for each diagonal its key, and the bits that were seen set
 # and seen clear in its values.
@@ -42,7 +45,7 @@ class Survey:
 
 
 @func
-def check_column(source: CompressedRows, column: int, previous: int, counters: Array) -> None:
+def check_column(source: Words, column: int, previous: int, counters: Array) -> None:
     """Note a column that is out of range, or that does not follow the one before it."""
     if column < 0 or column >= source.width:
         counters[_BAD_COLUMN] = 1
@@ -63,7 +66,7 @@ def _note_entry(census: Array, key: int, word: Scalar) -> bool:
 
 
 @kernel(checked=False)
-def _survey(source: CompressedRows, step: int, parts: int, census: Array) -> None:
+def _survey(source: Words, step: int, parts: int, census: Array) -> None:
     warp, part, lane = index()
     row, rows = (warp * WARP + lane) * step, len(source.row_starts) - 1
     counters = census[_COUNTERS]
@@ -91,14 +94,21 @@ def _survey(source: CompressedRows, step: int, parts: int, census: Array) -> Non
         if previous < row < column or (entry == stop - 1 and column < row):
             counters[_GAP] = 1
         previous = column
-        if banded and not _note_entry(census, column - row + rows, np.uint64(source.words[entry])):
+        if banded and not _note_entry(
+            census, column - row + rows, np.uint64(source.words[entry].real)
+        ):
             atomic.store(counters, _SCATTERED, 1)
             banded = False
 
 
-def survey(source: CompressedRows) -> Survey:
+def survey(source: Words) -> Survey:
     """Check a matrix, but for the columns of its long rows, and describe it."""
     rows = len(source.row_starts) - 1
+    if not source.words.device.limits.wide_atomics:
+        host = device("cpu")
+        source = map_arrays(lambda buffer: transfer.moved(buffer, host), source)
+        with use(host):
+            return survey(source)
     census = transfer.zeros(source.columns.device, (4, SLOTS + 1), np.uint64)
     parts = min(len(source.columns) // max(rows, 1), LONGEST_SHORT_ROW) // PART + 1
     if rows >= _SAMPLED_FROM:
@@ -115,7 +125,7 @@ def survey(source: CompressedRows) -> Survey:
     return Survey(counters[_ENTRIES], counters[_LONG_ROWS], counters[_SEGMENTS], diagonals)
 
 
-def raise_problem(source: CompressedRows, counters: NDArray[np.uint64] | list[int]) -> None:
+def raise_problem(source: Words, counters: NDArray[np.uint64] | list[int]) -> None:
     """Raise what `check_column` or the survey noted."""
     if counters[_BAD_ROW]:
         raise ValueError(
@@ -130,5 +140,3 @@ def raise_problem(source: CompressedRows, counters: NDArray[np.uint64] | list[in
             f"row {row} has the column index {columns[entry]}, out of range for a matrix of "
             f"{source.width} columns"
         )
-    if counters[_UNSORTED]:
-        raise UnsortedError

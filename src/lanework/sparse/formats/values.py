@@ -13,11 +13,34 @@ from lanework.lang.types import Array, Scalar
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
+from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.formats.small_set import SLOTS, find_or_add
 
 _CODE_BITS = 8
 _CODES = 1 << _CODE_BITS
 _ENTRIES_PER_BLOCK = 4096
+
+
+class Words(NamedTuple):
+    """Compressed rows with their values' bits as unsigned integers; complex128 stays as it is."""
+
+    row_starts: Array
+    columns: Array
+    words: Array
+    width: int
+
+
+def as_words(source: CompressedRows) -> Words:
+    """Return a view of a matrix's bits."""
+    size = source.values.dtype.itemsize
+    words = source.values.view(f"u{size}") if size <= 8 else source.values
+    return Words(source.row_starts, source.columns, words, source.width)
+
+
+@func
+def times(value: Scalar, column: int, row: int, x: Array) -> Scalar:
+    """The term of ``A @ x``."""
+    return value * value.dtype.type(x[column])
 
 
 class Values(NamedTuple):
@@ -72,7 +95,7 @@ def _collect(words: Array, keys: Array) -> None:
 def find_dictionary(words: Buffer, stored: int) -> Buffer | None:
     """Return the distinct words, if they are few and storing so many is worth a second load."""
     device, size = words.device, words.dtype.itemsize
-    if size == 1 or stored * size <= device.tuning.cache_bytes:
+    if size in (1, 16) or stored * size <= device.tuning.cache_bytes:
         return None
     keys = transfer.zeros(device, SLOTS + 1, np.uint64)
     # One block goes first, since it is enough to show that most matrices have too many.
