@@ -1,85 +1,107 @@
 """The product of a sparse matrix and a vector, in float64.
 
-Lanework runs `M @ x` on `M = lanework.sparse.Matrix(A)`, and allocates its result in each call.
-`lanework convert` is the time to make `M` from the CSR matrix on the device, and `of CSR` is the
-size of `M` over that matrix's. The floor counts `M`, `x` and the result once each.
+The 26 matrices have random values. Four have real patterns; the others are Delaunay meshes in three
+orders, graphs, and four banded matrices. The half marked `L` are several times the size of the
+device's last cache.
 
-The CPU's peer is SciPy. The GPU's is cuSPARSE with its descriptors, work buffer and output made
-once, using the fastest of its two CSR algorithms, each with and without preprocessing (`+pre`).
-Banded matrices have random values. Results are compared with the peer library's `A @ x`.
+Lanework runs `M @ x` on `M = lanework.sparse.Matrix(A)`, in the format that it chooses, and
+allocates its result in each call. Banded matrices are also timed as `dia` and `bdia`, and graphs as
+`hyb` and `brcp`. `convert` is the time to make `M` from the CSR matrix on the device, in products,
+and `of CSR` is the size of `M` over that matrix's. The floor counts `x`, the result and the smaller
+of `M` and the CSR matrix, once each. No product reaches it where `x` is read at random.
+
+The peers have their descriptors, work buffers and output made once, and run in the fastest of their
+forms. For cuSPARSE these are both CSR algorithms, with and without preprocessing (`+pre`), both COO
+algorithms, sliced ELL, and BSR where the matrix has blocks. For MKL they are CSR with and without
+`mkl_sparse_optimize`, and BSR. Results are compared with SciPy's or CuPy's `A @ x`.
 
 On a GPU, a small product takes as long as the Python that allocates its result and launches it; in
-a recorded step that cost is gone. A wide band of random values has few index bytes to save, and
-runs at the floor.
+a recorded step that cost is gone.
 """
 
+import contextlib
+import time
 from functools import partial
 from typing import Any
 
 from benchmarks.harness.catalogue import Case
-from benchmarks.harness.machine import BEYOND_CACHES, Machine
+from benchmarks.harness.machine import Machine
 from benchmarks.harness.rows import OURS, Row
-from benchmarks.harness.targets import DEFAULT, Target
-from benchmarks.harness.timing import Call, Form, Setup, fastest_form, measure, require
-from benchmarks.inputs import matrices
+from benchmarks.harness.targets import Target
+from benchmarks.harness.timing import Call, Form, Setup, fastest_form, measure
+from benchmarks.inputs import matrices, suite
 
-CONVERT = f"{OURS} convert"
+BESIDE = {"banded": ("dia", "bdia"), "graph": ("hyb", "brcp")}
 
 
 def cases(machine: Machine) -> list[Case]:
-    if machine.quick:
-        regular = [matrices.stencil(100 if machine.cuda else 32, 27, True)]
-        regular += [matrices.banded(10**6 if machine.cuda else 10**5, 9)]
-        rows = 10**5
-    else:
-        regular = matrices.stencils((64, 200) if machine.cuda else (32, 128))
-        regular += [matrices.banded(4 * 10**6, 9), matrices.banded(10**6, 33)]
-        rows = 10**6
-    irregular = [matrices.unstructured(rows), matrices.huge_row(rows)]
-    return [problem.case(compare, machine) for problem in regular] + [
-        problem.case(partial(compare, scored=False), machine) for problem in irregular
-    ]
+    return suite.cases(machine, compare)
 
 
 def targets(machine: Machine) -> list[Target]:
+    share = Target(
+        "85% of the floor's speed past the cache, in the geometric mean",
+        85,
+        lambda row: row.floor_share and 100 * row.floor_share,
+        "%",
+        mean=True,
+        cases=" L",
+    )
+    if machine.cuda:
+        return [
+            Target("2x cuSPARSE's best algorithm, in the geometric mean", 2.0, mean=True),
+            share,
+            Target("no matrix under 0.9x cuSPARSE", 0.9),
+        ]
     return [
-        Target("2x cuSPARSE on each stencil and banded matrix", 2.0) if machine.cuda else DEFAULT
+        Target("2x SciPy, in the geometric mean", 2.0, partial(_over, "SciPy"), mean=True),
+        Target("level with MKL, in the geometric mean", 1.0, partial(_over, "MKL"), mean=True),
     ]
 
 
-def compare(machine: Machine, problem: matrices.Problem, scored: bool = True) -> Row:
-    A, x = problem.on(machine), problem.vector(machine)
-    expected = A @ x
-    converted = []
+def _over(peer: str, row: Row) -> float | None:
+    seconds = row.timings[peer].seconds if peer in row.timings else None
+    return seconds / row.seconds if seconds and row.seconds else None
 
-    def ours() -> Call:
-        from lanework.sparse import Matrix
 
-        converted.append(M := Matrix(A))
+def compare(machine: Machine, sample: suite.Sample) -> Row:
+    from lanework.sparse import Matrix
+
+    A = sample.build()
+    x = sample.vector(A)
+    check = suite.checker(A @ x)
+    held = {OURS: Matrix(A)}
+    machine.synchronize()
+    start = time.perf_counter()
+    M = held[OURS] = Matrix(A)
+    machine.synchronize()
+    convert = time.perf_counter() - start
+    for name in BESIDE.get(sample.kind, ()):
+        with contextlib.suppress(ValueError):  # The matrix does not fit the format.
+            held[f"{OURS} {name}"] = Matrix(A, name)
+
+    def ours(M: Any) -> Call:
         return lambda: M @ x
 
-    def convert() -> Call:
-        from lanework.sparse import Matrix
-
-        return lambda: Matrix(A)
-
     def vendor() -> Form:
-        from benchmarks.peers import cusparse
+        if machine.cuda:
+            from benchmarks.peers import cusparse
 
-        return fastest_form(machine, cusparse.forms(A, x), check)
+            return fastest_form(machine, cusparse.forms(A, x, sample.block), check)
+        from benchmarks.peers import mkl
 
-    def check(name: str, result: Any) -> None:
-        y = result @ x if name == CONVERT else result
-        require(y.shape == expected.shape, f"shape {y.shape}")
-        error = float(abs(y - expected).max() / abs(expected).max())
-        require(error < 1e-12, f"relative error {error:.2e}")
+        return fastest_form(machine, mkl.forms(A, x, machine.threads, sample.block), check)
 
-    peer: dict[str, Setup] = (
-        {"cuSPARSE": vendor} if machine.cuda else {"SciPy": lambda: lambda: A @ x}
+    contenders: dict[str, Setup] = {name: partial(ours, each) for name, each in held.items()}
+    contenders |= (
+        {"cuSPARSE": vendor} if machine.cuda else {"SciPy": partial(ours, A), "MKL": vendor}
     )
-    row = Row(measure(machine, {OURS: ours, **peer, CONVERT: convert}, check), scored=scored)
-    for M in converted:
-        nbytes = M.nbytes + x.nbytes + expected.nbytes
-        row.floor, row.in_cache = machine.floor(nbytes), nbytes < BEYOND_CACHES
-        row.details = {"of CSR": M.nbytes / matrices.csr_bytes(A), "format": str(M.format)}
+    row = Row(measure(machine, contenders, check, machine.budget / 4, machine.pause / 6))
+    plain = matrices.csr_bytes(A)
+    row.floor, row.in_cache = machine.floor(min(M.nbytes, plain) + 2 * x.nbytes), not sample.large
+    row.details = {
+        "format": M.format,
+        "of CSR": M.nbytes / plain,
+        "convert": row.seconds and convert / row.seconds,
+    }
     return row

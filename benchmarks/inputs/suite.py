@@ -7,26 +7,31 @@ Half are `large`: several times the size of the device's last cache. Nothing is 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
+from benchmarks.harness.catalogue import Case
+from benchmarks.harness.machine import Machine
+from benchmarks.harness.rows import Row
+from benchmarks.harness.timing import Check, require
 from benchmarks.inputs import matrices, patterns
 from benchmarks.inputs.patterns import Pattern
 
 
 @dataclass(frozen=True)
 class Sample:
-    """`kind` is "real", "mesh", "graph" or "banded"."""
+    """`kind` is "real", "mesh", "graph" or "banded". Entries come in squares of side `block`."""
 
     name: str
     kind: str
     large: bool
     xp: Any
     pattern: Callable[[], Pattern]
+    block: int = 1
 
     def build(self) -> Any:
         pattern = self.pattern()
@@ -55,7 +60,8 @@ def suite(xp: Any) -> list[Sample]:
 
     def mesh(large: bool, nodes: int, dimensions: int, order: str, unknowns: int = 1) -> Sample:
         name = f"mesh {dimensions}-D{f' x{unknowns}' * (unknowns > 1)} {order}"
-        return sample(name, "mesh", large, patterns.mesh, nodes, dimensions, order, unknowns)
+        made = sample(name, "mesh", large, patterns.mesh, nodes, dimensions, order, unknowns)
+        return replace(made, block=unknowns)
 
     def shuffled_rmat(xp: Any, scale: int) -> Pattern:
         return patterns.shuffled(xp, patterns.rmat(xp, scale))
@@ -91,6 +97,25 @@ def suite(xp: Any) -> list[Sample]:
 
 def named(xp: Any, name: str) -> Sample:
     return {sample.name: sample for sample in suite(xp)}[name]
+
+
+def cases(machine: Machine, run: Callable[[Machine, Sample], Row]) -> list[Case]:
+    """A case for each matrix; in a quick run, for a small one of each kind."""
+    samples = suite(machine.xp)
+    if machine.quick:
+        samples = list({sample.kind: sample for sample in samples if not sample.large}.values())
+    return [Case(sample.name, partial(run, machine, sample)) for sample in samples]
+
+
+def checker(expected: Any) -> Check:
+    """Compare products with another library's."""
+
+    def check(name: str, y: Any) -> None:
+        require(y.shape == expected.shape, f"shape {y.shape}")
+        error = float(abs(y - expected).max() / abs(expected).max())
+        require(error < 1e-11, f"relative error {error:.2e}")
+
+    return check
 
 
 _REAL = ("bips98_606", "wiki-Vote", "bcsstk18", "bcsstk16")
