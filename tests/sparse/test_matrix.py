@@ -1,8 +1,11 @@
 """`Matrix`: what it takes, and what it offers in any format."""
 
+import pickle
+
 import numpy as np
 import pytest
 import scipy.sparse
+import scipy.sparse.linalg
 
 import lanework as lw
 from lanework.sparse import Matrix
@@ -12,7 +15,9 @@ from tests.sparse.support import (
     banded,
     line,
     noise,
+    scattered,
     with_rows_of,
+    with_values,
 )
 
 
@@ -146,5 +151,137 @@ def test_what_is_no_fitting_vector_is_refused():
     for shape in [(4,), (), (1, 5), (5, 1, 1)]:
         with pytest.raises(ValueError, match=r"\(4, 5\) cannot multiply"):
             M @ np.ones(shape)
-    with pytest.raises(TypeError, match="unsupported operand"):
-        np.ones(4) @ M
+    with pytest.raises(ValueError, match="cannot multiply a matrix of shape"):
+        np.ones(5) @ M
+
+
+def shuffled(A, repeats=0):
+    """The matrix as COO in no order, with its first entries once more."""
+    A = A.tocoo()
+    order = np.random.default_rng(0).permutation(np.r_[: A.nnz, :repeats])
+    return scipy.sparse.coo_array((A.data[order], (A.row[order], A.col[order])), shape=A.shape)
+
+
+def assert_same_matrix(M, A):
+    found, A = M.to_scipy(), scipy.sparse.csr_array(A, copy=True)
+    A.sum_duplicates()
+    assert found.shape == A.shape
+    assert (found.indptr.tolist(), found.indices.tolist()) == (
+        A.indptr.tolist(),
+        A.indices.tolist(),
+    )
+    assert_same_bits(found.data, A.data)
+
+
+@pytest.mark.parametrize("width", [50, 2**30, 2**60])
+def test_entries_in_any_order_are_assembled(width):
+    A = shuffled(scattered(300, width), repeats=400)
+    assert_same_matrix(Matrix(A, "csr"), A)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8])
+def test_duplicates_add_up_in_the_matrixs_type(dtype):
+    A = shuffled(with_values(line(9), np.full(25, 100).astype(dtype)), repeats=9)
+    assert_same_matrix(Matrix(A, "csr"), A)
+
+
+def complex_matrix(rows, columns):
+    A = scattered(rows, columns)
+    return with_values(A, A.data + 1j * noise(A.nnz, seed=3))
+
+
+def test_transposes_and_products_from_the_left():
+    A, x = complex_matrix(40, 60), noise(40) + 1j * noise(40, seed=1)
+    M = Matrix(A, "csr")
+    assert_same_matrix(M.T, A.T)
+    assert_same_matrix(M.H, A.T.conj())
+    assert_same_matrix(M.T.H, A.conj())
+    assert (M.T is M.T, M.T.T is M, M.H.H is M, M.T.format) == (True, True, True, "csr")
+    assert_same_bits(x @ M, M.T @ x)
+    np.testing.assert_allclose(M.rmatvec(x), A.T.conj() @ x, rtol=1e-12)
+    np.testing.assert_allclose(np.array([x, 2 * x]) @ M, np.array([x, 2 * x]) @ A, rtol=1e-12)
+
+
+@pytest.mark.large
+def test_a_transpose_that_does_not_fit_the_format_takes_another():
+    A = scipy.sparse.hstack([np.ones((100_000, 1)), line(100_000)], format="csr")
+    M = Matrix(A, "ell")
+    assert M.T.format != "ell"
+    assert_same_matrix(M.T, A.T)
+
+
+def test_scipy_takes_a_matrix_as_an_operator():
+    A, b = scattered(60, 40), noise(60)
+    M = Matrix(A)
+    assert scipy.sparse.linalg.aslinearoperator(M) is M
+    expected = scipy.sparse.linalg.lsqr(A, b, iter_lim=5)[0]
+    np.testing.assert_allclose(scipy.sparse.linalg.lsqr(M, b, iter_lim=5)[0], expected, rtol=1e-9)
+    twice = 3 * M - scipy.sparse.linalg.aslinearoperator(A)
+    np.testing.assert_allclose(twice.T @ b, 2 * (A.T @ b), rtol=1e-9)
+
+
+def test_a_product_of_two_sparse_matrices():
+    A, B = scattered(30, 40), scattered(40, 20, seed=1)
+    for product in (Matrix(A) @ Matrix(B), Matrix(A) @ B, A @ Matrix(B)):
+        np.testing.assert_allclose(product.to_scipy().toarray(), (A @ B).toarray(), rtol=1e-12)
+    with pytest.raises(ValueError, match=r"cannot multiply the shape \(30, 40\)"):
+        Matrix(A) @ A
+
+
+@pytest.mark.parametrize("source", ["repeats", "csr", "csc"])
+def test_an_update_takes_values_in_the_order_of_the_sources_data(source):
+    A, x = scattered(50, 50), noise(50)
+    A = shuffled(A, repeats=30) if source == "repeats" else A.asformat(source)
+    M = Matrix(A)
+    before, transpose, copy = [M @ x for _ in range(3)], M.T, pickle.loads(pickle.dumps(M))
+    snapshot = Matrix(M)
+    for seed in (5, 6):
+        A.data = noise(len(A.data), seed=seed)
+        for updated in (M, copy):
+            updated.update(A.data)
+            assert_same_matrix(updated, A)
+        assert_same_bits(M @ x, Matrix(A) @ x)
+        assert_same_matrix(transpose, A.T)
+    assert_same_bits(snapshot @ x, before[0])
+
+
+def test_an_update_takes_a_matrix_within_the_pattern():
+    A = line(20)
+    M = Matrix(A)
+    M.update(scipy.sparse.triu(3 * A, format="coo"))
+    assert M.nnz == A.nnz
+    assert_same_bits(M.to_scipy().toarray(), np.triu(3 * A.toarray()))
+    with pytest.raises(ValueError, match=r"\(0, 19\) is outside the matrix's pattern"):
+        M.update(A + scipy.sparse.eye_array(20, k=19))
+    assert_same_bits(M.to_scipy().toarray(), np.triu(3 * A.toarray()))
+
+
+@pytest.mark.parametrize("dtypes", ["ff", "ld"])
+def test_an_update_keeps_the_type_unless_that_loses_more_than_rounding(dtypes):
+    old, kept = dtypes
+    M, values = Matrix(line(20, old)), noise(58)
+    M.update(values)
+    assert_same_matrix(M, with_values(line(20), values.astype(kept)))
+
+
+def test_updates_that_do_not_fit_are_refused():
+    M = Matrix(line(20))
+    with pytest.raises(ValueError, match="expected 58 values"):
+        M.update(np.ones(57))
+    with pytest.raises(ValueError, match=r"cannot take the shape \(21, 21\)"):
+        M.update(line(21))
+    with pytest.raises(TypeError, match="cannot take complex values"):
+        M.update(np.ones(58, complex))
+    with pytest.raises(ValueError, match="update that"):
+        M.T.update(np.ones(58))
+
+
+def test_a_recorded_product_does_not_outlive_an_update(device):
+    M, x = Matrix(line(20)), lw.to(noise(20), device)
+    with lw.record(device) as step:
+        y = M @ x
+    step.run(1)
+    assert_same_bits(y, line(20) @ noise(20))
+    M.update(np.ones(58))
+    with pytest.raises(RuntimeError, match="record the step again"):
+        step.run(1)

@@ -41,6 +41,7 @@ _MOST_PLANS = 256
 _SHARE_OF_MEMORY = 128
 _FREQUENT_RUNS = 16
 _ALIGNMENT = 64
+_OF_METHODS: list[weakref.WeakKeyDictionary[Any, Any]] = []
 _SEEN_ONCE, _UNPLANNABLE = "seen once", "unplannable"
 
 
@@ -216,16 +217,24 @@ def _is_ours(capture: Capture) -> bool:
     return str(names.get("__name__")).partition(".")[0] in ("lanework", "builtins")
 
 
+def forget_plans(owner: object) -> None:
+    """Drop the plans of an object's methods."""
+    for of_objects in _OF_METHODS:
+        of_objects.pop(owner, None)
+
+
 def planned[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Let an `operation` that is called again with arrays of the same layout run from a plan.
 
     What it launches must follow from its arrays' layouts and its other arguments alone. It must
-    write only to buffers that it allocates, and return some. If it is a method, its object must not
-    change.
+    write only to buffers that it allocates, and return some. If it is a method, its object must call
+    `forget_plans` when it changes.
     """
     is_method = "." in function.__qualname__.rpartition("<locals>.")[2]
     of_objects: weakref.WeakKeyDictionary[Any, dict[Hashable, Any]] = weakref.WeakKeyDictionary()
     of_function: dict[Hashable, Any] = {}
+    if is_method:
+        _OF_METHODS.append(of_objects)
 
     @functools.wraps(function)
     def by_plan(*args: Any, **kwargs: Any) -> Any:

@@ -66,6 +66,10 @@ class Step:
         self._calls.append((variant, fields, args))
         self._leases += (item for _, item in leaves(args) if type(item) is Lease)
 
+    def rely_on(self, lease: Lease) -> None:
+        """Refuse to run once a lease has expired."""
+        self._leases.append(lease)
+
     def _require_leases(self) -> None:
         for lease in self._leases:
             lease.require()

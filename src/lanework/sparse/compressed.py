@@ -13,13 +13,9 @@ from lanework.lang.types import Array, Scalar
 from lanework.primitives.radix.schedule import sort_pairs
 from lanework.primitives.scans import scan
 from lanework.primitives.searching import bisect
-from lanework.primitives.summation import Summation, Sweep
 from lanework.runtime import transfer
-from lanework.runtime.arrays import to_numpy
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
-from lanework.runtime.libraries import library_of
-from lanework.runtime.operation import admit
 
 NUMBERS = "?bhilqBHILQfdFD"
 """The codes of the types that matrices and vectors may have."""
@@ -69,101 +65,6 @@ def _is_at_most(place: int, columns: Array, column: int) -> Scalar:
 def index_type(count: int) -> np.dtype[Any]:
     """Return int32 if that holds a count, and else int64."""
     return np.dtype(np.int32 if count < 1 << 31 else np.int64)
-
-
-def as_csr(A: Any) -> Any:
-    """Return a SciPy or CuPy sparse matrix, or a dense one, as a CSR matrix of its own library."""
-    if not hasattr(A, "tocsr"):
-        if not (library_of(A) or isinstance(A, list | tuple)):
-            raise TypeError(f"expected a SciPy or CuPy sparse matrix, not a {type(A).__name__}")
-        A = to_numpy(A)
-    if len(A.shape) != 2:
-        raise ValueError(f"a matrix has two axes, but this has the shape {A.shape}")
-    if A.dtype.char not in NUMBERS:
-        raise TypeError(f"a matrix holds numbers of single or double precision, not {A.dtype}")
-    if isinstance(A, np.ndarray):
-        return scipy.sparse.csr_array(A)
-    if A.format == "csr":
-        return A
-    # CuPy would add duplicates in an order that varies, and neither library checks the indices
-    # that it converts.
-    host: Any = A.get() if type(A).__module__.startswith("cupyx") else A
-    if host.format in ("csc", "bsr"):
-        host = type(host)((host.data, host.indices, host.indptr), shape=host.shape)
-        host.check_format(full_check=True)
-    elif host.format == "coo":
-        host = scipy.sparse.coo_array((host.data, host.coords), shape=host.shape)
-    return host.tocsr()
-
-
-@func
-def _flaws(i: int, inside: bool, source: CompressedRows) -> tuple[Scalar, ...]:
-    """Count bad rows, bad columns, and steps down in the columns that do not begin a row."""
-    starts, columns, rows = source.row_starts, source.columns, len(source.row_starts) - 1
-    entries = min(int(starts[rows]), len(columns))
-    bad_row = bad_column = False
-    descents = 0
-    if i < entries:
-        bad_column = (columns[i] < 0) | (int(columns[i]) >= source.width)
-        if i > 0:
-            descents = int(columns[i] <= columns[i - 1])
-    if i <= rows:
-        start, stop = int(starts[i]), int(starts[min(i + 1, rows)])
-        bad_row = not 0 <= start <= stop <= len(columns) or (i == 0 and start != 0)
-        if 0 < start < stop <= entries:
-            descents -= int(columns[start] <= columns[start - 1])
-    last = entries if i == 0 else 0
-    return np.int64(bad_row), np.int64(bad_column), np.int64(descents), np.int64(last)
-
-
-@kernel(checked=False)
-def _check(sweep: Sweep, source: CompressedRows) -> None:
-    sweep.run(_flaws, source)
-
-
-def _checked(csr: Any) -> tuple[CompressedRows, bool]:
-    """Bring a CSR matrix to the working device, and say whether its columns ascend."""
-    parts = [admit(part) for part in (csr.indptr, csr.indices, csr.data)]
-    row_starts, columns, values = (transfer.converted(part, part.dtype) for part in parts)
-    rows, width = map(int, csr.shape)
-    if row_starts.shape != (rows + 1,) or columns.ndim != 1 or columns.shape != values.shape:
-        raise ValueError(
-            f"a CSR matrix of {rows} rows cannot have indptr, indices and data of the shapes "
-            f"{row_starts.shape}, {columns.shape} and {values.shape}"
-        )
-    if row_starts.dtype.kind not in "iu" or columns.dtype.kind not in "iu":
-        raise ValueError("a CSR matrix's indptr and indices must be integers")
-    counting = Summation(values.device, max(rows + 1, len(columns)), 4, np.int64)
-    counting.launch(_check)(counting.sweep, CompressedRows(row_starts, columns, None, width))
-    bad_rows, bad_columns, descents, entries = transfer.read(counting.totals()).tolist()
-    if bad_rows:
-        raise ValueError(
-            "the matrix's indptr must begin at 0, never decrease, and end within its "
-            f"{len(columns)} indices"
-        )
-    if bad_columns:
-        found = transfer.read(columns)
-        entry = np.argmax((found < 0) | (found >= width))
-        row = np.searchsorted(transfer.read(row_starts), entry, "right") - 1
-        raise ValueError(
-            f"row {row} has the column index {found[entry]}, out of range for a matrix of "
-            f"{width} columns"
-        )
-    row_starts = transfer.converted(row_starts, index_type(entries))
-    columns = transfer.converted(columns[:entries], index_type(width))
-    return CompressedRows(row_starts, columns, values[:entries], width), not descents
-
-
-def compressed_rows(A: Any) -> CompressedRows:
-    """Check a SciPy or CuPy matrix, or a dense one, and bring it to the working device."""
-    if isinstance(A, CompressedRows):
-        return A
-    source, ascending = _checked(as_csr(A))
-    if not ascending:
-        copy = to_scipy(source)
-        copy.sum_duplicates()
-        source, _ = _checked(copy)
-    return source
 
 
 def to_scipy(source: CompressedRows) -> Any:
@@ -239,3 +140,11 @@ def transposition(source: CompressedRows) -> tuple[CompressedRows, Buffer]:
 def transposed(source: CompressedRows) -> CompressedRows:
     """Return the transpose, not conjugated."""
     return transposition(source)[0]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "compressed_rows":
+        from lanework.sparse.sources import compressed_rows
+
+        return compressed_rows
+    raise AttributeError(name)

@@ -1,0 +1,60 @@
+"""New values for a matrix's pattern."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lanework.lang.intrinsics import index
+from lanework.lang.types import Array
+from lanework.runtime import transfer
+from lanework.runtime.buffer import Buffer
+from lanework.runtime.kernel import kernel
+from lanework.sparse.assembly import Assembly
+from lanework.sparse.compressed import NUMBERS, CompressedRows, row_numbers
+
+
+@kernel(checked=True)
+def _place(new: CompressedRows, rows: Array, pattern: CompressedRows) -> None:
+    entry = index()
+    row, column, value = rows[entry], new.columns[entry], new.values[entry]
+    in_row = pattern.row_starts[row] <= entry < pattern.row_starts[row + 1]
+    place = entry if in_row and pattern.columns[entry] == column else pattern.find(row, column)
+    if place >= 0:
+        pattern.values[place] = value
+    elif value != 0:
+        raise ValueError(f"the entry at ({row}, {column}) is outside the matrix's pattern")
+
+
+def _updated_type(old: np.dtype[Any], new: np.dtype[Any]) -> np.dtype[Any]:
+    """Keep the old type, unless that would lose more than rounding does."""
+    if new.char not in NUMBERS:
+        raise TypeError(f"a matrix holds numbers of single or double precision, not {new}")
+    if new.kind == "c" and old.kind != "c":
+        raise TypeError(f"a matrix of {old} cannot take complex values; make a new Matrix")
+    return old if old.kind in "fc" else np.promote_types(old, new)
+
+
+def from_matrix(new: CompressedRows, pattern: CompressedRows, dtype: np.dtype[Any]) -> Buffer:
+    """Return another matrix's values in the order of a pattern, with zeros where it has none."""
+    if new.shape != pattern.shape:
+        raise ValueError(f"a matrix of shape {pattern.shape} cannot take the shape {new.shape}")
+    dtype = _updated_type(dtype, new.values.dtype)
+    values = transfer.zeros(new.values.device, pattern.entries, dtype)
+    _place.over(new.entries)(new, row_numbers(new), pattern._replace(values=values))
+    return values
+
+
+def from_vector(
+    values: Buffer, assembly: Assembly | None, entries: int, dtype: np.dtype[Any]
+) -> Buffer:
+    """Return values that are in the order of a source's ``data``, in the order of its rows."""
+    count = entries if assembly is None else len(assembly.order)
+    if values.shape != (count,):
+        raise ValueError(
+            f"expected {count} values, one for each entry of the matrix's source, but the shape "
+            f"is {values.shape}"
+        )
+    values = transfer.converted(values, _updated_type(dtype, values.dtype))
+    return values if assembly is None else assembly.apply(values)
