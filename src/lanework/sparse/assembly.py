@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lanework.lang import atomic
 from lanework.lang.function import func
 from lanework.lang.intrinsics import index
 from lanework.lang.types import Array, Scalar
@@ -15,7 +16,15 @@ from lanework.primitives.summation import Summation, Sweep
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
-from lanework.sparse.compressed import CompressedRows, gathered, index_type, starts_of_rows
+from lanework.sparse.compressed import (
+    CompressedRows,
+    gathered,
+    index_type,
+    row_numbers,
+    starts_of_rows,
+)
+
+_ROWS_OF_A_CORE = 256
 
 
 class Assembly(NamedTuple):
@@ -121,14 +130,52 @@ def assemble(
                     f"matrix of {size} {name}s"
                 )
     rows = transfer.converted(rows, index_type(shape[0]))
-    columns, assembly = transfer.converted(columns, index_type(shape[1])), None
-    if unsorted:
-        rows, columns, order = _sorted(rows, columns, shape, not descending)
-        marks = Buffer.empty(rows.device, len(rows), bool)
-        _mark_firsts.over(len(rows))(rows, columns, marks)
-        assembly = Assembly(order, None)
-        if len(firsts := selected(None, marks)) < len(order):
-            assembly = Assembly(order, transfer.converted(firsts, order.dtype))
-            rows, columns = gathered(rows, assembly.firsts), gathered(columns, assembly.firsts)
-        values = assembly.apply(values)
-    return CompressedRows(starts_of_rows(rows, shape[0]), columns, values, shape[1]), assembly
+    columns = transfer.converted(columns, index_type(shape[1]))
+    if not unsorted:
+        return CompressedRows(starts_of_rows(rows, shape[0]), columns, values, shape[1]), None
+    return _merged(*_sorted(rows, columns, shape, not descending), values, shape)
+
+
+def _merged(
+    rows: Buffer, columns: Buffer, order: Buffer, values: Buffer, shape: tuple[int, int]
+) -> tuple[CompressedRows, Assembly]:
+    """Finish an assembly whose rows and columns are in order, but may repeat."""
+    marks, assembly = Buffer.empty(rows.device, len(rows), bool), Assembly(order, None)
+    _mark_firsts.over(len(rows))(rows, columns, marks)
+    if len(firsts := selected(None, marks)) < len(order):
+        assembly = Assembly(order, transfer.converted(firsts, order.dtype))
+        rows, columns = gathered(rows, assembly.firsts), gathered(columns, assembly.firsts)
+    row_starts = starts_of_rows(rows, shape[0])
+    return CompressedRows(row_starts, columns, assembly.apply(values), shape[1]), assembly
+
+
+@kernel(checked=False)
+def _insert(
+    source: CompressedRows, each: int, columns: Array, order: Array, repeats: Array
+) -> None:
+    first = index() * each
+    for row in range(first, min(first + each, len(source.row_starts) - 1)):
+        start = int(source.row_starts[row])
+        for entry in range(start, int(source.row_starts[row + 1])):
+            column, place = source.columns[entry], entry
+            while place > start and columns[place - 1] > column:
+                columns[place], order[place] = columns[place - 1], order[place - 1]
+                place -= 1
+            columns[place], order[place] = column, entry
+            if place > start and columns[place - 1] == column:
+                atomic.store(repeats, 0, 1)
+
+
+def sort_short_rows(source: CompressedRows) -> tuple[CompressedRows, Assembly]:
+    """Assemble compressed rows that are short and not sorted, as a product in SciPy leaves them."""
+    device, tuning = source.values.device, source.values.device.tuning
+    columns = Buffer.empty(device, source.entries, source.columns.dtype)
+    order = Buffer.empty(device, source.entries, source.row_starts.dtype)
+    repeats = transfer.zeros(device, 1, np.int32)
+    threads, each = (1, _ROWS_OF_A_CORE) if tuning.serial_blocks else (tuning.streaming_threads, 1)
+    launch = _insert.blocks(-(-source.height // (threads * each)), threads)
+    launch(source, each, columns, order, repeats)
+    if transfer.read(repeats)[0]:
+        return _merged(row_numbers(source), columns, order, source.values, source.shape)
+    values = gathered(source.values, order)
+    return source._replace(columns=columns, values=values), Assembly(order, None)

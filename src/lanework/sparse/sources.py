@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from lanework.lang import atomic
 from lanework.lang.function import func
-from lanework.lang.types import Scalar
 from lanework.primitives.summation import Summation, Sweep
 from lanework.runtime import transfer
 from lanework.runtime.arrays import to_numpy
@@ -16,33 +16,74 @@ from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.runtime.libraries import library_of
 from lanework.runtime.operation import admit
-from lanework.sparse.assembly import Assembly, assemble
-from lanework.sparse.compressed import NUMBERS, CompressedRows, index_type, row_numbers
+from lanework.sparse.assembly import Assembly, assemble, sort_short_rows
+from lanework.sparse.compressed import (
+    NUMBERS,
+    CompressedRows,
+    index_type,
+    row_numbers,
+    transposition,
+)
+
+_BAD_ROW, _BAD_COLUMN, _LONG_ROW, _ENTRIES, _DESCENTS = range(5)
+_SORTED_BY_INSERTION = 64
 
 
 @func
-def _flaws(i: int, inside: bool, source: CompressedRows) -> tuple[Scalar, ...]:
-    """Count bad rows, bad columns, and steps down in the columns that do not begin a row."""
-    starts, columns, rows = source.row_starts, source.columns, len(source.row_starts) - 1
-    entries = min(int(starts[rows]), len(columns))
-    bad_row = bad_column = False
-    descents = 0
-    if i < entries:
-        bad_column = (columns[i] < 0) | (int(columns[i]) >= source.width)
-        if i > 0:
-            descents = int(columns[i] <= columns[i - 1])
-    if i <= rows:
-        start, stop = int(starts[i]), int(starts[min(i + 1, rows)])
-        bad_row = not 0 <= start <= stop <= len(columns) or (i == 0 and start != 0)
-        if 0 < start < stop <= entries:
-            descents -= int(columns[start] <= columns[start - 1])
-    last = entries if i == 0 else 0
-    return np.int64(bad_row), np.int64(bad_column), np.int64(descents), np.int64(last)
+def _note(notes: Array, which: int, holds: bool) -> None:
+    if holds and not atomic.load(notes, which):
+        atomic.store(notes, which, 1)
+
+
+@func
+def _descent_at_start(row: int, inside: bool, source: CompressedRows, notes: Array) -> Any:
+    starts, columns, descends = source.row_starts, source.columns, False
+    if inside:
+        start, stop = int(starts[row]), int(starts[min(row + 1, len(starts) - 1)])
+        sound = 0 <= start <= stop <= len(columns) and (row > 0 or start == 0)
+        _note(notes, _BAD_ROW, not sound)
+        _note(notes, _LONG_ROW, stop - start > _SORTED_BY_INSERTION)
+        if sound and 0 < start < stop:
+            descends = columns[start] <= columns[start - 1]
+    return (notes.dtype.type(descends),)
 
 
 @kernel(checked=False)
-def _check(sweep: Sweep, source: CompressedRows) -> None:
-    sweep.run(_flaws, source)
+def _check_rows(sweep: Sweep, source: CompressedRows, notes: Array) -> None:
+    sweep.run(_descent_at_start, source, notes)
+
+
+@func
+def _descent(i: int, inside: bool, source: CompressedRows, entries: int, notes: Array) -> Any:
+    columns, descends = source.columns, False
+    if inside:
+        column = columns[i]
+        _note(notes, _BAD_COLUMN, (i < entries) & ((column < 0) | (int(column) >= source.width)))
+        if i + 1 < len(columns):
+            descends = (i + 1 < entries) & (columns[i + 1] <= column)
+    return (notes.dtype.type(descends),)
+
+
+@kernel(checked=False)
+def _check_columns(sweep: Sweep, source: CompressedRows, notes: Array) -> None:
+    sweep.run(_descent, source, int(source.row_starts[-1]), notes)
+
+
+@kernel(checked=False)
+def _conclude(source: CompressedRows, anywhere: Array, at_starts: Array, notes: Array) -> None:
+    notes[_ENTRIES], notes[_DESCENTS] = source.row_starts[-1], anywhere[0] - at_starts[0]
+
+
+def _inspect(source: CompressedRows) -> list[int]:
+    """Return the notes on a matrix. Its rows are sorted if columns descend only between them."""
+    device, kind = source.columns.device, index_type(source.entries)
+    notes = transfer.zeros(device, _DESCENTS + 1, kind)
+    rows, columns = (Summation(device, len(part), 1, kind) for part in source[:2])
+    rows.launch(_check_rows)(rows.sweep, source, notes)
+    columns.launch(_check_columns)(columns.sweep, source, notes)
+    _conclude.over(1)(source, columns.totals(), rows.totals(), notes)
+    found: list[int] = transfer.read(notes).tolist()
+    return found
 
 
 def _vector(part: Any) -> Buffer:
@@ -52,8 +93,8 @@ def _vector(part: Any) -> Buffer:
 
 def _checked(
     A: Any, shape: tuple[int, int], along: str, across: str
-) -> tuple[CompressedRows, bool]:
-    """Take a CSR matrix, or a CSC one as its transpose, and say whether its indices ascend."""
+) -> tuple[CompressedRows, list[int]]:
+    """Take a CSR matrix, or a CSC one as its transpose, and return the notes on it too."""
     row_starts, columns, values = map(_vector, (A.indptr, A.indices, A.data))
     rows, width = shape
     if row_starts.shape != (rows + 1,) or columns.ndim != 1 or columns.shape != values.shape:
@@ -63,15 +104,14 @@ def _checked(
         )
     if row_starts.dtype.kind not in "iu" or columns.dtype.kind not in "iu":
         raise ValueError("a matrix's indptr and indices must be integers")
-    counting = Summation(values.device, max(rows + 1, len(columns)), 4, np.int64)
-    counting.launch(_check)(counting.sweep, CompressedRows(row_starts, columns, None, width))
-    bad_rows, bad_columns, descents, entries = transfer.read(counting.totals()).tolist()
-    if bad_rows:
+    notes = _inspect(CompressedRows(row_starts, columns, None, width))
+    entries = notes[_ENTRIES]
+    if notes[_BAD_ROW]:
         raise ValueError(
             "the matrix's indptr must begin at 0, never decrease, and end within its "
             f"{len(columns)} indices"
         )
-    if bad_columns:
+    if notes[_BAD_COLUMN]:
         found = transfer.read(columns)
         entry = np.argmax((found < 0) | (found >= width))
         row = np.searchsorted(transfer.read(row_starts), entry, "right") - 1
@@ -81,7 +121,7 @@ def _checked(
         )
     row_starts = transfer.converted(row_starts, index_type(entries))
     columns = transfer.converted(columns[:entries], index_type(width))
-    return CompressedRows(row_starts, columns, values[:entries], width), not descents
+    return CompressedRows(row_starts, columns, values[:entries], width), notes
 
 
 def _as_sparse(A: Any) -> Any:
@@ -110,12 +150,17 @@ def take_apart(A: Any) -> tuple[CompressedRows, Assembly | None]:
     A = _as_sparse(A)
     shape = int(A.shape[0]), int(A.shape[1])
     if A.format == "csr":
-        source, ascending = _checked(A, shape, "row", "column")
-        if ascending:
+        source, notes = _checked(A, shape, "row", "column")
+        if not notes[_DESCENTS]:
             return source, None
+        if not notes[_LONG_ROW]:
+            return sort_short_rows(source)
         return assemble(row_numbers(source), source.columns, source.values, shape)
     if A.format == "csc":
-        source, _ = _checked(A, shape[::-1], "column", "row")
+        source, notes = _checked(A, shape[::-1], "column", "row")
+        if not notes[_DESCENTS]:
+            source, order = transposition(source)
+            return source, Assembly(order, None)
         return assemble(source.columns, row_numbers(source), source.values, shape)
     rows, columns, values = map(_vector, (A.row, A.col, A.data))
     if not rows.shape == columns.shape == values.shape or rows.ndim != 1:

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from lanework.lang.function import func
+from lanework.lang.intrinsics import index
 from lanework.lang.types import Array, Scalar
-from lanework.primitives.summation import Summation, Sweep
+from lanework.primitives.summation import Summation, Sweep, widest_float
 from lanework.runtime import transfer
+from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
-from lanework.sparse.compressed import CompressedRows, main_diagonal, row_numbers
+from lanework.runtime.operation import working_device
+from lanework.sparse.compressed import CompressedRows
+from lanework.sparse.operators import MatrixOperator, Operator, reciprocal
 
 # An entry may differ from its mirror image by so many units in the last place.
 _ROUNDING = 1000
@@ -38,31 +43,69 @@ class Traits:
         return -1 if self.negative else 1
 
 
+@kernel(checked=False)
+def _draw(diagonal: Array, noise: Array, wide: Any) -> None:
+    """Fill two vectors with noise, scaled so that every row of the matrix counts alike."""
+    which, i = index()
+    bits = np.uint64(2 * i + which + 1)
+    for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        bits *= np.uint64(multiplier)
+        bits ^= bits >> 31
+    scale = 1.0 if diagonal is None else math.sqrt(abs(reciprocal(diagonal[i])))
+    noise[which, i] = (wide(np.int32(bits >> 32)) * 2.0**-31) * scale
+
+
 @func
-def _notes(
-    i: int, inside: bool, A: CompressedRows, rows: Array, diagonal: Array, unit: float
-) -> tuple[Scalar, ...]:
-    kind, unequal = diagonal.dtype.type, False
-    if i < len(rows):
-        row, column, value = rows[i], A.columns[i], kind(A.values[i])
-        across = A.find(column, row)
-        image = kind(A.values[across]).conjugate() if across >= 0 else kind(0)
-        scale = math.sqrt(abs(diagonal[row])) * math.sqrt(abs(diagonal[column]))
-        unequal = abs(value - image) > unit * max(abs(value), scale)
-    own = diagonal[i] if i < len(diagonal) else kind(math.nan)
-    return np.int64(unequal), np.int64(own.real > 0), np.int64(own.real < 0), np.int64(own == 0)
+def _asymmetry(i: int, inside: bool, noise: Array, products: Array, wide: Any) -> Any:
+    terms = (wide(0),) * 3
+    if inside:
+        there, back = wide(noise[0, i]) * products[1, i], wide(noise[1, i]) * products[0, i]
+        terms = (there.real - back.real, there.imag + back.imag, abs(there.real) + abs(there.imag))
+    return terms
 
 
 @kernel(checked=False)
-def _inspect(sweep: Sweep, A: CompressedRows, rows: Array, diagonal: Array, unit: float) -> None:
-    sweep.run(_notes, A, rows, diagonal, unit)
+def _compare(sweep: Sweep, noise: Array, products: Array) -> None:
+    sweep.run(_asymmetry, noise, products, sweep.partials.dtype.type)
 
 
-def traits_of(A: CompressedRows) -> Traits:
+def is_hermitian(A: Operator, diagonal: Buffer | None = None) -> bool:
+    """Say whether ``u . A v`` is the conjugate of ``v . A u``, to rounding, for vectors of noise.
+
+    That costs two products, which is far less than to look up each entry's mirror image.
+    """
+    device, size = working_device(), A.shape[0]
+    wide = widest_float(device)
+    # An operator in single precision may refuse a wider vector.
+    real = np.dtype(np.float32) if A.dtype.char in "fF" else wide
+    kind = np.promote_types(wide, np.complex64) if A.dtype.kind == "c" else wide
+    noise, products = (Buffer.empty(device, (2, size), dtype) for dtype in (real, kind))
+    taken = np.promote_types(real, np.complex64) if A.dtype.kind == "c" else real
+    _draw.over(noise.shape)(diagonal, noise, wide.type)
+    for k in range(2):
+        A.apply(transfer.converted(noise[k], taken), products[k])
+    comparing = Summation(device, size, 3)
+    comparing.launch(_compare)(comparing.sweep, noise, products)
+    *differences, spread = transfer.read(comparing.totals()).tolist()
+    allowed = _ROUNDING * float(np.finfo(real).eps) * spread / math.sqrt(size or 1)
+    return not max(map(abs, differences)) > allowed
+
+
+@func
+def _signs(i: int, inside: bool, diagonal: Array) -> tuple[Scalar, ...]:
+    value = diagonal[i] if inside else diagonal.dtype.type(0)
+    return np.int64(value.real > 0), np.int64(value.real < 0), np.int64(value == 0)
+
+
+@kernel(checked=False)
+def _count_signs(sweep: Sweep, diagonal: Array) -> None:
+    sweep.run(_signs, diagonal)
+
+
+def traits_of(A: MatrixOperator | CompressedRows) -> Traits:
     """Look at a square matrix."""
-    dtype = A.values.dtype if A.values.dtype.kind in "fc" else np.dtype(np.float64)
-    counting = Summation(A.values.device, max(A.entries, A.height), 4, np.int64)
-    unit = _ROUNDING * float(np.finfo(dtype).eps)
-    counting.launch(_inspect)(counting.sweep, A, row_numbers(A), main_diagonal(A, dtype), unit)
-    unequal, *signs = transfer.read(counting.totals()).tolist()
-    return Traits(not unequal, *signs)
+    A = A if isinstance(A, MatrixOperator) else MatrixOperator(A)
+    diagonal = A.diagonal(A.dtype if A.dtype.kind in "fc" else widest_float(working_device()))
+    counting = Summation(diagonal.device, len(diagonal), 3, np.int64)
+    counting.launch(_count_signs)(counting.sweep, diagonal)
+    return Traits(is_hermitian(A, diagonal), *transfer.read(counting.totals()).tolist())
