@@ -3,13 +3,27 @@
 from __future__ import annotations
 
 import importlib
+import inspect
+import numbers
 from typing import Any
 
+import numpy as np
+
+from lanework.lang.types import Array
+from lanework.primitives.summation import widest_float
+from lanework.runtime import transfer
+from lanework.runtime.buffer import Buffer
+from lanework.runtime.device import Device
+from lanework.runtime.operation import operation, working_device
+from lanework.runtime.plan import planned
+from lanework.sparse.compressed import NUMBERS
 from lanework.sparse.operators import MatrixOperator, Operator
 from lanework.sparse.traits import Traits
 
 PRECONDITIONERS = {
     "jacobi": "preconditioners.jacobi:Jacobi",
+    "ilu": "preconditioners.ilu:IncompleteLU",
+    "ilut": "preconditioners.ilut:ThresholdLU",
 }
 """Each one's module under `lanework.sparse`, and what builds it from a matrix and its traits."""
 
@@ -19,24 +33,87 @@ class Breakdown(ArithmeticError):
 
 
 class Preconditioner(Operator):
-    """A fixed, linear map that can be recorded, and leaves its input alone.
+    """An approximate inverse: a fixed, linear map that can be recorded, and leaves its input alone.
+
+    ``M @ r`` and ``M.matvec(r)`` apply it to a vector, or to each column of a 2-D array. They take
+    any kind of array and return that kind.
 
     Attributes
     ----------
-    name
+    name, shape, dtype
+    device
+        Where it is kept and applied.
     symmetric
         Whether it is Hermitian and definite, as `cg` and `minres` need.
     """
 
     name: str
     symmetric: bool
+    device: Device
+
+    # So that NumPy refuses `r @ M`, and does not treat this as one object.
+    __array_ufunc__ = None
+
+    def __matmul__(self, r: Array) -> Array:
+        return self._applied(r, self.device)
+
+    matvec = dot = __matmul__
+
+    @planned
+    @operation
+    def _applied(self, r: Array, device: Device) -> Array:
+        if r.ndim not in (1, 2) or r.shape[0] != self.shape[1]:
+            raise ValueError(
+                f"a preconditioner of shape {self.shape} cannot be applied to the shape {r.shape}"
+            )
+        if r.dtype.char not in NUMBERS:
+            raise TypeError(f"a preconditioner takes single or double precision, not {r.dtype}")
+        sides = r.T if r.ndim == 2 else r[None]
+        results = Buffer.empty(device, sides.shape, np.promote_types(self.dtype, r.dtype))
+        for side in range(len(sides) if r.size else 0):
+            self.apply(transfer.converted(sides[side], results.dtype), results[side])
+        return results.T if r.ndim == 2 else results[0]
+
+
+def floating_type(A: Operator) -> np.dtype[Any]:
+    """Return a matrix's type, or the widest float if it holds integers."""
+    return A.dtype if A.dtype.kind in "fc" else widest_float(working_device())
+
+
+def require_number(name: str, value: Any, least: float, most: float) -> float:
+    """Return an option as a float, if it is a real number within limits."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not least <= float(value) <= most:
+        raise ValueError(f"{name} must be from {least} to {most}, not {value}")
+    return float(value)
+
+
+def require_count(name: str, value: Any, most: int) -> int:
+    """Return an option as an int, if it is a whole number from 1 to a limit."""
+    if not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    return int(require_number(name, value, 1, most))
+
+
+def builder(name: str, options: dict[str, Any]) -> Any:
+    """Return what builds a preconditioner, if there is one of this name with these options."""
+    if not isinstance(name, str) or name not in PRECONDITIONERS:
+        raise ValueError(f"the preconditioner is one of {', '.join(PRECONDITIONERS)}, not {name!r}")
+    module, _, member = PRECONDITIONERS[name].partition(":")
+    build = getattr(importlib.import_module(f"lanework.sparse.{module}"), member)
+    known = list(inspect.signature(build).parameters)[2:]
+    for option in options:
+        if option not in known:
+            offer = f"its options are {', '.join(known)}" if known else "it takes none"
+            raise TypeError(f"the preconditioner {name} has no option {option!r}; {offer}")
+    return build
 
 
 def build_preconditioner(
     name: str, A: MatrixOperator, traits: Traits, **options: Any
 ) -> Preconditioner:
-    """Set up a preconditioner, or raise `Breakdown`."""
-    module, _, builder = PRECONDITIONERS[name].partition(":")
-    build = getattr(importlib.import_module(f"lanework.sparse.{module}"), builder)
-    built: Preconditioner = build(A, traits, **options)
+    """Set up a preconditioner on the working device, or raise `Breakdown`."""
+    built: Preconditioner = builder(name, options)(A, traits, **options)
+    built.device = working_device()
     return built
