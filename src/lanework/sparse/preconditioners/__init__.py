@@ -22,6 +22,8 @@ from lanework.sparse.traits import Traits
 
 PRECONDITIONERS = {
     "jacobi": "preconditioners.jacobi:Jacobi",
+    "block-jacobi": "preconditioners.block_jacobi:BlockJacobi",
+    "chebyshev": "preconditioners.chebyshev:Chebyshev",
     "ilu": "preconditioners.ilu:IncompleteLU",
     "ilut": "preconditioners.ilut:ThresholdLU",
 }

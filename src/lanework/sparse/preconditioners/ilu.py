@@ -17,7 +17,6 @@ from lanework.lang.function import func
 from lanework.lang.intrinsics import index
 from lanework.lang.types import Array, Scalar
 from lanework.linalg.scalars import conjugate, largest_part, multiply_add, scaled
-from lanework.primitives.searching import bisect
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
@@ -30,7 +29,7 @@ from lanework.sparse.preconditioners.levels import (
     find_levels,
     in_sequence,
 )
-from lanework.sparse.preconditioners.patterns import split, symmetric_pattern
+from lanework.sparse.preconditioners.patterns import first_from, split, symmetric_pattern
 from lanework.sparse.preconditioners.schedule import Schedule
 from lanework.sparse.preconditioners.triangular import Factored, Passage, Triangle
 from lanework.sparse.traits import Traits
@@ -47,17 +46,6 @@ _LEAST_COLORED_WIDTH = 16
 
 
 @func
-def _follows_less(place: int, columns: Array, column: int) -> Scalar:
-    return columns[place - 1] < column
-
-
-@func
-def _first_from(columns: Array, start: int, stop: int, column: int) -> int:
-    """Return the first place in a range whose column is not less than one given, or `stop`."""
-    return int(bisect(_follows_less, (columns, column), np.int64(start), stop - start + 1))
-
-
-@func
 def _common(triangle: Triangle, row: int, other: int) -> Iterator[tuple[int, int]]:
     """Yield the places of each column that two rows share."""
     starts, columns = triangle.starts, triangle.columns
@@ -67,7 +55,7 @@ def _common(triangle: Triangle, row: int, other: int) -> Iterator[tuple[int, int
     lopsided = (end - there) // _LOPSIDED > starts[short + 1] - starts[short]
     for here in range(int(starts[short]), int(starts[short + 1])):
         if lopsided:
-            there = _first_from(columns, there, end, columns[here])
+            there = first_from(columns, there, end, columns[here])
         while there < end and columns[there] < columns[here]:
             there += 1
         if there == end:
@@ -145,7 +133,7 @@ class _Factorisation(NamedTuple):
                 right = multiply_add(-lower.values[here], self.above[there], right)
                 if not self.hermitian:
                     below = multiply_add(-lower.values[there], self.above[here], below)
-            across = _first_from(lower.columns, lower.starts[other], lower.starts[other + 1], row)
+            across = first_from(lower.columns, lower.starts[other], lower.starts[other + 1], row)
             below = conjugate(right) if self.hermitian else below
             lower.values[across] = below if has_below else 0
             upper.values[entry] = self.above[across] = right * inverse if has_right else 0

@@ -8,7 +8,9 @@ import numpy as np
 
 from lanework.lang import atomic
 from lanework.lang.intrinsics import index
-from lanework.lang.types import Array
+from lanework.lang.function import func
+from lanework.primitives.searching import bisect
+from lanework.lang.types import Array, Scalar
 from lanework.primitives.scans import cumsum
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
@@ -16,6 +18,17 @@ from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows, index_type, transposed
 from lanework.sparse.preconditioners.levels import precedes
 from lanework.sparse.preconditioners.triangular import Triangle, starts_type
+
+
+@func
+def _follows_less(place: int, columns: Array, column: int) -> Scalar:
+    return columns[place - 1] < column
+
+
+@func
+def first_from(columns: Array, start: int, stop: int, column: int) -> int:
+    """Return the first place in a range whose column is not less than one given, or `stop`."""
+    return int(bisect(_follows_less, (columns, column), np.int64(start), stop - start + 1))
 
 
 def _starts(lengths: Buffer, most: int) -> tuple[Buffer, int]:

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanework.lang import atomic
+from lanework.lang.function import func
 from lanework.lang.intrinsics import barrier, block_index, block_threads, index, thread_index
 from lanework.lang.types import WARP, Array
 from lanework.primitives.searching import bisect
-from lanework.lang.function import func
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
