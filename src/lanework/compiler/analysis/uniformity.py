@@ -122,6 +122,7 @@ class _Analysis:
     def __init__(self, program: Program, whole_grid: bool) -> None:
         self.program, self.whole_grid = program, whole_grid
         self.lanes = lanes_of(program)
+        self.one_warp = bool(program.block) and program.threads == WARP and not whole_grid
         self.result = Uniformity()
         self.changed = True
         # The open regions, each with how the threads that entered it are divided at this point.
@@ -143,6 +144,8 @@ class _Analysis:
                 result.patterns[op.result] = self.position(*op.attr)
             elif op.results:
                 pattern = _transfer(op, [*map(result.of, op.operands)])
+                if self.one_warp and op.opcode in WARP_OPERATIONS and pattern.uniform:
+                    pattern = IN_BLOCK
                 whole = pattern.run >= self.lanes > 1
                 result.patterns[op.result] = pattern._replace(run=WARP) if whole else pattern
 
