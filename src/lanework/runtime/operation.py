@@ -116,16 +116,20 @@ def working_device() -> Device:
     return _CALL.get()[0]
 
 
+def as_caller(function: Callable[[Any], Any], argument: Any) -> Any:
+    """Call a user's function under the user's settings, and not on the operation's device."""
+    with applied(_CALL.get()[2]):
+        return function(argument)
+
+
 def call_back(function: Callable[[Any], Any], buffer: Buffer, like: Any = None) -> Any:
     """Call a user's function, under the user's settings, with a copy of a buffer.
 
     The copy is of the kind of the array `like`, by default that of the operation's results.
     """
-    _, model, outer = _CALL.get()
-    model = model if like is None else Guest.of(like)
+    model = _CALL.get()[1] if like is None else Guest.of(like)
     copy = transfer.duplicate(buffer, model.buffer.device if model else None)
-    with applied(outer):
-        return function(model.alike(copy) if model else copy)
+    return as_caller(lambda x: function(model.alike(x) if model else x), copy)
 
 
 def admit(array: Any) -> Buffer:
