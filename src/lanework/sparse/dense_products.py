@@ -1,4 +1,4 @@
-"""A sparse matrix times a dense one."""
+"""A sparse matrix in any format times a dense one, by way of a copy as ``brcv``."""
 
 from __future__ import annotations
 
@@ -8,15 +8,39 @@ import numpy as np
 
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
+from lanework.runtime.operation import working_device
+from lanework.runtime.settings import CURRENT
+from lanework.sparse.formats.bands import Bands, build_bands, choose_cut
+from lanework.sparse.formats.tiles import multiply_by_tiles
 from lanework.sparse.products import multiply
 
 if TYPE_CHECKING:
     from lanework.sparse.matrix import Matrix
 
+# Here a line brings a whole row of the other operand, which is worth some more padding.
+_LINE_COST = 4
+
+
+def _as_bands(matrix: Matrix) -> Bands | None:
+    """Return a matrix as ``brcv``, unless that would have to be made inside a recording."""
+    if matrix.format == "brcv":
+        own: Any = matrix.storage()
+        return own
+    key = Bands, working_device()
+    if key not in matrix.derived and CURRENT.get().step is None:
+        source = matrix.compressed()
+        matrix.derived[key] = build_bands(source, choose_cut(source, _LINE_COST))
+    return matrix.derived.get(key)
+
 
 def multiply_dense(matrix: Matrix, X: Buffer, dtype: np.dtype[Any]) -> Buffer:
     """Return ``matrix @ X``, worked out in a type."""
-    storage, Y = matrix.storage(), Buffer.empty(X.device, (X.shape[1], matrix.shape[0]), dtype)
-    for column in range(X.shape[1]):
+    rows, columns = matrix.shape[0], X.shape[1]
+    if columns > 1 and rows and (bands := _as_bands(matrix)):
+        Y = Buffer.empty(X.device, (rows, columns), dtype)
+        multiply_by_tiles(bands.lines, transfer.converted(X, dtype), Y)
+        return Y
+    storage, Y = matrix.storage(), Buffer.empty(X.device, (columns, rows), dtype)
+    for column in range(columns):
         multiply(storage, transfer.converted(X[:, column], X.dtype), Y[column])
     return transfer.converted(Y.T, dtype)

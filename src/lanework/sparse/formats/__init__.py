@@ -27,6 +27,8 @@ With whole rows, the threads of a GPU's multiprocessor would have more in use th
 
 FORMATS = {
     "dia": "diagonals:build_diagonals",
+    "bdia": "block_diagonals:build_block_diagonals",
+    "brcv": "bands:build_bands",
     "sell": "slices:build_slices",
 }
 """Each format's module, and its function from `CompressedRows` to a `Storage`."""

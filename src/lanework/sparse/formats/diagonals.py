@@ -20,11 +20,14 @@ import numpy as np
 from lanework.lang.function import func
 from lanework.lang.intrinsics import index, local, unroll
 from lanework.lang.types import WARP, Array, Const, Scalar
+from lanework.primitives.distinct import unique
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
-from lanework.sparse.compressed import CompressedRows
+from lanework.sparse.compressed import CompressedRows, index_type, row_numbers
 from lanework.sparse.formats import MOST_DIAGONALS, PART
+from lanework.sparse.formats.block_diagonals import BlockDiagonals, explodes, refusal
+from lanework.sparse.formats.lines import build_lines, plan_lines
 from lanework.sparse.formats.survey import Survey, survey
 from lanework.sparse.formats.values import (
     Values,
@@ -37,6 +40,7 @@ from lanework.sparse.formats.values import (
 
 # An absent entry costs a product nearly as much time as one that is there.
 _MOST_PADDING = 3
+FEW_SLOTS = 1 << 27
 _INDEX_BYTES = 4
 _CONSTANT, _STORED, _MIRRORED = "csm"
 
@@ -72,7 +76,7 @@ class Diagonals(NamedTuple):
         """Return what gives each row's total."""
         return _Totals(self, x, y.dtype.type)
 
-    def refilled(self, source: CompressedRows) -> Diagonals:
+    def refilled(self, source: CompressedRows) -> Diagonals | BlockDiagonals:
         """Return the same pattern with other values."""
         return build_diagonals(source)
 
@@ -148,12 +152,35 @@ def objection(source: Words, found: Survey, compact: bool) -> str | None:
     return None
 
 
-def build_diagonals(matrix: CompressedRows) -> Diagonals:
+@kernel(checked=False)
+def _offsets(columns: Array, rows: Array, offsets: Array) -> None:
+    offsets[index()] = columns[index()] - rows[index()]
+
+
+def count_diagonals(source: CompressedRows) -> int:
+    """Return the number of diagonals that have entries, however many they are."""
+    offsets = Buffer.empty(source.columns.device, source.entries, index_type(max(source.shape)))
+    _offsets.over(source.entries)(source.columns, row_numbers(source), offsets)
+    return len(unique(offsets, device=offsets.device))
+
+
+def _in_blocks(source: CompressedRows) -> BlockDiagonals:
+    """Store many diagonals as ``bdia`` does, which leaves out their empty stretches."""
+    most = min(source.entries, sum(source.shape))
+    if explodes(most * source.height, source.entries, FEW_SLOTS):
+        count = count_diagonals(source)
+        if explodes(count * source.height, source.entries, FEW_SLOTS):
+            layout = f"it has {count:,} diagonals"
+            raise refusal("dia", layout, count * source.height, source.entries)
+    return BlockDiagonals(build_lines(source, *plan_lines(source, WARP, depth=1, slope=1)))
+
+
+def build_diagonals(matrix: CompressedRows) -> Diagonals | BlockDiagonals:
     """Convert a matrix."""
     source, dtype = as_words(matrix), matrix.values.dtype
     found = survey(source)
-    if against := objection(source, found, compact=False):
-        raise ValueError(f"the matrix does not fit the format dia: {against}")
+    if objection(source, found, compact=False):
+        return _in_blocks(matrix)
     assert found.diagonals is not None
     device, rows = source.words.device, len(source.row_starts) - 1
     offsets = tuple(found.diagonals)

@@ -1,0 +1,81 @@
+"""``bdia``: blocks of 32 rows, each with only the diagonals on which it has entries.
+
+A block is a warp's, and its diagonals are the lines of `lines`: 32 values, a column index and a
+mask. So a band may drift or change from block to block, and be of any width. A line's values and
+its 32 elements of ``x`` are consecutive, and neighbouring lines read nearly the same part of ``x``,
+which therefore stays in the nearest cache.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from lanework.lang.function import func
+from lanework.lang.intrinsics import lane
+from lanework.lang.types import WARP, Array, Const, Scalar
+from lanework.runtime.buffer import Buffer
+from lanework.sparse.compressed import CompressedRows
+from lanework.sparse.formats.lines import ROWS, Lines, build_lines, multiply_by_rows, plan_lines
+
+MOST_PADDING = 8
+"""The most slots for each entry, unless there are but few in all."""
+
+FEW_SLOTS = 1 << 23
+
+
+class BlockDiagonals(NamedTuple):
+    """The storage."""
+
+    lines: Lines
+
+    def row_totals(self, x: Buffer, y: Buffer) -> Any:
+        """Finish the longest rows, and return what gives each row's total."""
+        A, batch = self.lines, y.device.tuning.loads_in_flight
+        multiply_by_rows(A, x, y, A.partial, batch)
+        return _Totals(A, x, y if A.partial else None, y.dtype.type, batch)
+
+    def refilled(self, source: CompressedRows) -> BlockDiagonals:
+        """Return the same pattern with other values."""
+        return BlockDiagonals(self.lines.refilled(source))
+
+    def extract(self, into: CompressedRows) -> None:
+        """Write the columns and the values."""
+        self.lines.extract(into)
+
+
+class _Totals(NamedTuple):
+    A: Lines
+    x: Array
+    finished: Array
+    kind: Any
+    batch: Const[int]
+
+    @func
+    def total(self, row: int) -> Scalar:
+        task = self.A.partial + row // WARP
+        total = self.A.row_total(task, lane(), self.x, self.kind, self.batch)
+        if self.finished is not None and self.A.tasks[task, ROWS] == 0:
+            total = self.finished[min(row, len(self.finished) - 1)]
+        return total
+
+
+def explodes(slots: int, entries: int, few: int = FEW_SLOTS) -> bool:
+    """Say whether a padded format has too many slots for its entries."""
+    return slots > max(few, MOST_PADDING * entries)
+
+
+def refusal(format: str, layout: str, slots: int, entries: int) -> ValueError:
+    """Return the error for padding that `explodes`."""
+    return ValueError(
+        f"the matrix does not fit the format {format}: {layout}, so padding would turn its "
+        f"{entries:,} entries into {slots:,}, {slots / entries:,.1f} times as many"
+    )
+
+
+def build_block_diagonals(source: CompressedRows) -> BlockDiagonals:
+    """Convert a matrix."""
+    plan, lines = plan_lines(source, height=WARP, depth=1, slope=1)
+    if explodes(WARP * lines, source.entries):
+        layout = f"its blocks of {WARP} rows have {lines:,} diagonals"
+        raise refusal("bdia", layout, WARP * lines, source.entries)
+    return BlockDiagonals(build_lines(source, plan, lines))
