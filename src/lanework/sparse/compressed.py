@@ -10,12 +10,13 @@ import scipy.sparse
 from lanework.lang.function import func
 from lanework.lang.intrinsics import index
 from lanework.lang.types import Array, Scalar
-from lanework.primitives.radix.schedule import sort_pairs
+from lanework.primitives.radix.schedule import position_type, sort_along, sort_pairs
 from lanework.primitives.scans import scan
 from lanework.primitives.searching import bisect
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
+from lanework.sparse.transposing import scatter_by_columns
 
 NUMBERS = "?bhilqBHILQfdFD"
 """The codes of the types that matrices and vectors may have."""
@@ -130,16 +131,36 @@ def gathered(source: Buffer, order: Buffer) -> Buffer:
     return target
 
 
+def _transpose(source: CompressedRows, with_order: bool) -> tuple[CompressedRows, Any]:
+    device, entries, position = source.columns.device, source.entries, position_type(source.entries)
+    # One value that is broadcast to all entries stays so.
+    values, order = source.values if source.values.strides == (0,) else None, None
+    bits = max(source.width - 1, 1).bit_length()
+    if device.tuning.serial_blocks:
+        columns = Buffer.empty(device, entries, index_type(source.height))
+        moved = Buffer.empty(device, entries, source.values.dtype) if values is None else None
+        order = Buffer.empty(device, entries, position) if with_order else None
+        row_starts = scatter_by_columns(source, columns, moved, order)
+        values = moved if values is None else values
+        return CompressedRows(row_starts, columns, values, source.height), order
+    columns = row_numbers(source)
+    if values is not None and not with_order and entries and columns.dtype == position:
+        rows, columns = sort_along(source.columns, bits, columns)
+    else:
+        rows, order = sort_pairs(source.columns, bits)
+        columns = gathered(columns, order)
+        values = gathered(source.values, order) if values is None else values
+    return CompressedRows(starts_of_rows(rows, source.width), columns, values, source.height), order
+
+
 def transposition(source: CompressedRows) -> tuple[CompressedRows, Buffer]:
     """Return the transpose, and where each of its entries is in the source."""
-    rows, order = sort_pairs(source.columns, max(source.width - 1, 1).bit_length())
-    columns, values = gathered(row_numbers(source), order), gathered(source.values, order)
-    return CompressedRows(starts_of_rows(rows, source.width), columns, values, source.height), order
+    return _transpose(source, with_order=True)
 
 
 def transposed(source: CompressedRows) -> CompressedRows:
     """Return the transpose, not conjugated."""
-    return transposition(source)[0]
+    return _transpose(source, with_order=False)[0]
 
 
 def __getattr__(name: str) -> Any:

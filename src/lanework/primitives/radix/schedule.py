@@ -68,14 +68,16 @@ def sort_rows(
     return Sorted(result, origins)
 
 
-def _sort_long(kind: Any, words: Buffer, step: Pass, target: Items) -> None:
+def _sort_long(
+    kind: Any, words: Buffer, step: Pass, target: Items, origins: Buffer | None = None
+) -> None:
     device, position = words.device, position_type(words.shape[1])
     shape = min(step.launches - 1, 2), *words.shape
     scratch = Items(
         Buffer.empty(device, shape, words.dtype),
         None if target.origins is None else Buffer.empty(device, shape, position),
     )
-    passes, source = kind(words, position), Items(words[None], None)
+    passes, source = kind(words, position), Items(words[None], origins)
     for number in range(step.launches - 1):
         keys = target.words is None and bool(step.order.infinity)
         passes.run(source, step._replace(number=number, keys=keys), scratch)
@@ -92,3 +94,17 @@ def sort_pairs(keys: Buffer, bits: int | None = None) -> tuple[Buffer, Buffer]:
     """
     values, origins = sort_rows(keys[None], indices=position_type(len(keys)), bits=bits)
     return values[0], origins[0]
+
+
+def sort_along(keys: Buffer, bits: int, labels: Buffer) -> tuple[Buffer, Buffer]:
+    """Return a long vector sorted stably, and its labels in the same order, with no gather.
+
+    `bits` is as in `sort_rows`. Both vectors are contiguous and not empty, and the labels are of
+    their `position_type`.
+    """
+    ordered, moved = (Buffer.empty(keys.device, len(keys), each.dtype) for each in (keys, labels))
+    kernels = runs if keys.device.tuning.serial_blocks else tiles
+    step = Pass(order_of(keys.dtype), None, 0, max(1, -(-bits // DIGIT_BITS)))
+    target = Items(as_words(ordered)[None], moved[None])
+    _sort_long(kernels.Passes, as_words(keys)[None], step, target, labels[None][None])
+    return ordered, moved
