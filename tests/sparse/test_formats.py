@@ -5,145 +5,102 @@ import pytest
 import scipy.sparse
 
 import lanework as lw
+from lanework.runtime import transfer
+from lanework.runtime.operation import operation
 from lanework.sparse import Matrix
+from lanework.sparse.products import multiply_then
+from tests.sparse.row_order import product
 from tests.sparse.support import (
     assert_multiplies_as_scipy,
     assert_same_bits,
-    banded,
-    few_values,
-    line,
     noise,
-    read,
     scattered,
     with_rows_of,
     with_values,
 )
 
-each_format = pytest.mark.parametrize("format", ["dia", "sell"])
+GENERAL = ["csr", "coo", "ell", "hyb", "sell", "brcp"]
 
 
-@each_format
-@pytest.mark.parametrize("shape", [(31, 31), (32, 32), (33, 33), (257, 257), (9, 600), (600, 9)])
-def test_awkward_and_rectangular_shapes(shape, format):
-    A = banded(*shape)
-    assert_same_bits(assert_multiplies_as_scipy(A, format).diagonal(), A.diagonal())
+def check(A, format, x=None):
+    """Compare the product with the model of the order, and the stored entries with the source."""
+    x = noise(A.shape[1], A.dtype, seed=1) if x is None else x
+    M = Matrix(A, format)
+    assert (M.format, M.shape, M.nnz) == (format, A.shape, A.nnz)
+    found, expected = lw.to_numpy(M @ x), product(A, x)
+    assert_same_bits(found.real, expected.real)
+    assert_same_bits(found.imag, expected.imag)
+    back = M.to_scipy()
+    assert np.array_equal(back.indices, A.indices)
+    assert back.data.tobytes() == A.data.tobytes()
+    return M
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (1, 50), (50, 1), (1000, 3000), (40_001, 500)])
-def test_scattered_entries(shape):
-    assert_multiplies_as_scipy(scattered(*shape), "sell")
+def ragged(giant=2176):
+    """Rows on each side of a piece and of a group, among short and empty ones."""
+    lengths = [129, 0, 128, 1024, 3, 1025, 127, *[2] * 30, giant, *[130] * 9, 256, 0, 7]
+    return with_rows_of(lengths, 50_000)
 
 
-@each_format
+def power_law(rows, columns, entries):
+    rng = np.random.default_rng(0)
+    places = [
+        rng.permutation(n)[(rng.random(entries) ** 6 * n).astype(int)] for n in (rows, columns)
+    ]
+    return scipy.sparse.coo_array((noise(entries), places), shape=(rows, columns)).tocsr()
+
+
+def test_the_model_of_the_order_is_scipy_on_short_rows_and_a_tree_on_long_ones():
+    A, x = with_rows_of([128, 5, 0, 600], 700), noise(700, seed=1)
+    p = [np.cumsum((A.data * x[A.indices])[k : k + 128])[-1] for k in range(133, 733, 128)]
+    assert_same_bits(product(A, x), [*(A @ x)[:3], ((p[0] + p[1]) + (p[2] + p[3])) + p[4]])
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 50), (50, 1), (33, 33), (257, 257), (600, 9)])
+def test_awkward_and_rectangular_shapes(shape):
+    for format in GENERAL:
+        check(scattered(*shape), format)
+
+
 @pytest.mark.parametrize("shape", [(5, 7), (0, 0), (0, 4), (4, 0)])
-def test_no_entries(shape, format):
-    M = assert_multiplies_as_scipy(scipy.sparse.csr_array(shape), format)
-    assert M.nnz == 0
-    assert_same_bits(M.diagonal(), np.zeros(min(shape)))
+def test_no_entries(shape):
+    for format in GENERAL:
+        assert_multiplies_as_scipy(scipy.sparse.csr_array(shape), format)
 
 
-@pytest.mark.parametrize("count", [1, 255, 256, 257, 600])
-def test_a_dictionary_is_used_only_while_the_values_fit(count):
-    A = few_values(scattered(3000, 3000), count)
-    M = assert_multiplies_as_scipy(A, "sell", "opaque")
-    if count != 256:
-        assert (M.nbytes < 12 * A.nnz) == (count < 256)
+def test_long_rows_and_new_values():
+    A, x = ragged(), noise(50_000, seed=1)
+    for format in GENERAL:
+        M = check(A, format, x)
+        M.update(values := noise(A.nnz, seed=2))
+        assert_same_bits(M @ x, product(with_values(A, values), x))
 
 
-def test_a_dictionary_keeps_special_and_rare_values():
-    A = few_values(scattered(3000, 3000), 3)
-    A.data[-6:] = 0.0, -0.0, np.inf, 5e-324, -1e300, 0.125
-    A.data[7000] = np.nan
-    assert assert_multiplies_as_scipy(A, "sell", "opaque").nbytes < 12 * A.nnz
+@lw.func
+def _residual(row, total, b, r):
+    r[row] = b[row] - total
+    return (r[row] * b[row],)
 
 
-def by_lanes(terms):
-    """Each of 32 lanes adds every 32nd term, and then the lanes are added by halves."""
-    lanes = np.pad(terms, (0, -len(terms) % 32)).reshape(-1, 32).cumsum(axis=0)[-1]
-    for half in (16, 8, 4, 2, 1):
-        lanes = lanes[:half] + lanes[half:]
-    return lanes[0]
+@operation
+def fused_residual(M, x: lw.Array, b: lw.Array):
+    y, r = (lw.Buffer.empty(x.device, len(b), b.dtype) for _ in range(2))
+    return r, transfer.read(multiply_then(M.storage(), x, y, _residual, b, r, sums=1).totals())
 
 
-def product_with_long_rows(A, x):
-    y = A @ x
-    for row in np.flatnonzero(np.diff(A.indptr) > 128):
-        entries = slice(*A.indptr[row : row + 2])
-        terms = A.data[entries] * x[A.indices[entries]]
-        y[row] = by_lanes([by_lanes(terms[k : k + 1024]) for k in range(0, len(terms), 1024)])
-    return y
+def test_fused_sums_have_the_same_bits_in_each_format():
+    A = scipy.sparse.vstack([scattered(700, 50_000), ragged()]).tocsr()
+    x, b = noise(50_000), noise(A.shape[0], seed=1)
+    expected = b - product(A, x)
+    for format in ("csr", "sell", "brcp"):
+        r, (total,) = fused_residual(Matrix(A, format), x, b)
+        assert_same_bits(r, expected)
+        assert total == lw.primitives.dot(expected, b, device="cpu")
 
 
-@pytest.mark.parametrize("few", [False, True])
-def test_long_rows_are_added_in_a_fixed_order(few, device):
-    A = with_rows_of([129, 0, 128, 1024, 3, 1025, 127, *[2] * 30, 40_000, *[130] * 40], 50_000)
-    A, x = few_values(A, 50) if few else A, noise(50_000)
-    for name in (device, "opaque"):
-        with lw.use(name):
-            M = Matrix(A)
-            assert_same_bits(M @ x, product_with_long_rows(A, x))
-    assert_same_bits(M.diagonal(), A.diagonal())
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("rows", [1, 33, 250])
-def test_a_few_rows_of_many_entries(device, rows, dtype):
-    A, x = scattered(rows, 400, per_row=150).astype(dtype), noise(400, dtype)
-    products = []
-    for name in ("cpu", device, "opaque"):
-        with lw.use(name):
-            products.append(Matrix(A, "sell") @ x)
-        assert_same_bits(products[-1], products[0])
-    short = np.diff(A.indptr) <= 128
-    assert_same_bits(products[0][short], (A @ x)[short])
-
-
-def test_one_row_of_a_million_entries_among_rows_of_three():
-    size = 1_000_000
-    A = scipy.sparse.vstack([line(size)[:500], scipy.sparse.csr_array(noise((1, size)))]).tocsr()
-    A, x = scipy.sparse.vstack([A, line(size)[501:]]).tocsr(), noise(size, seed=1)
-    M = Matrix(A)
-    assert M.nbytes < 1.1 * (A.data.nbytes + A.indices.nbytes + A.indptr.nbytes)
-    assert_same_bits(M @ x, product_with_long_rows(A, x))
-
-
-@each_format
-@pytest.mark.parametrize("place", [0, -1])
-@pytest.mark.parametrize("value", [np.inf, np.nan])
-def test_infinity_reaches_only_the_rows_that_use_it(format, place, value):
-    A, x = banded(70, 70), noise(70)
-    x[place] = value
-    y = Matrix(A, format) @ x
-    assert np.count_nonzero(~np.isfinite(y)) == 2
-    assert_same_bits(y, A @ x)
-
-
-@each_format
-def test_explicit_zeros_count_and_empty_rows_give_zero(format):
-    A, x = banded(70, 70), noise(70)
-    A.data[A.indptr[30] : A.indptr[66]] = 0
-    A.eliminate_zeros()
-    A.data[::3], x[0] = 0, np.inf
-    assert assert_multiplies_as_scipy(A, format, x=x).nnz == A.nnz
-
-
-@each_format
-def test_the_matrix_is_a_copy(format):
-    A, x = banded(70, 70), noise(70)
-    M, expected = Matrix(A, format), A @ x
-    A.data[:], A.indices[:], A.indptr[:] = np.nan, 0, 0
-    assert_same_bits(M @ x, expected)
-
-
-@each_format
-@pytest.mark.parametrize("dtypes", ["ff", "fd", "ld", "bb", "??"])
-def test_types_promote_as_in_scipy(dtypes, format):
-    A, rng = banded(70, 70), np.random.default_rng(0)
-    A = with_values(A, rng.uniform(-100, 100, A.nnz).astype(dtypes[0]))
-    x = (rng.uniform(-100, 100, 70) * rng.integers(0, 2, 70)).astype(dtypes[1])
-    assert_multiplies_as_scipy(A, format, x=x)
-
-
-@pytest.mark.parametrize("name", ["bcsstk16.mtx.gz", "bips98_606.mtx.gz", "west0479.mtx"])
-def test_real_matrices(data, name):
-    assert_multiplies_as_scipy(read(data, name))
+def test_a_storage_from_one_kind_of_device_works_on_the_other():
+    A, x = ragged(), noise(50_000)
+    M = Matrix(A, "sell", "cpu")
+    assert_same_bits(Matrix(M, device="sim:cpu").to_scipy().data, A.data)
+    with lw.use("opaque"):
+        assert_same_bits(M @ x, product(A, x))

@@ -6,7 +6,7 @@ from typing import Any
 
 from lanework.lang.function import func
 from lanework.lang.intrinsics import unroll
-from lanework.lang.types import Array, Const, Scalar
+from lanework.lang.types import WARP, Array, Const, Scalar
 from lanework.primitives.summation import Summation, Sweep
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
@@ -24,14 +24,26 @@ def _row(row: int, inside: bool, totals: Any, finish: Any, arguments: Any, sweep
 
 
 @kernel(checked=False)
-def _finish_rows(sweep: Sweep, totals: Any, finish: Const[Any], arguments: Any) -> None:
-    sweep.run(_row, totals, finish, arguments, sweep)
+def _finish_rows(
+    sweep: Sweep, totals: Any, by_block: Const[bool], finish: Const[Any], arguments: Any
+) -> None:
+    sweep.run(_row, totals.by_block() if by_block else totals, finish, arguments, sweep)
 
 
 def finish_rows(totals: Any, y: Buffer, finish: Any, *arguments: Any, sums: int = 0) -> Summation:
     """Call ``finish(row, total, *arguments)`` for each row, and add up the tuples it returns."""
+    by_block = False
+    if hasattr(totals, "launch"):
+        if not sums:
+            totals.launch(finish, *arguments)
+            return Summation(y.device, len(y), 0)
+        # Sums need the rows in order. A heavy sweep gives a block of several warps just one leaf.
+        by_block = hasattr(totals, "by_block") and y.device.tuning.streaming_threads > WARP
+        if not by_block:
+            totals.launch(_store, y)
+            totals = Finished(y)
     summation = Summation(y.device, len(y), sums, heavy=not isinstance(totals, Finished))
-    summation.launch(_finish_rows)(summation.sweep, totals, finish, arguments)
+    summation.launch(_finish_rows)(summation.sweep, totals, by_block, finish, arguments)
     return summation
 
 

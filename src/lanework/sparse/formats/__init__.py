@@ -1,7 +1,6 @@
 """How a matrix is stored on a device.
 
-Every format adds up a row in one order: from 0, by ascending column, as SciPy does. Only a row of
-more than `LONGEST_SHORT_ROW` entries is cut up.
+Every format adds up a row in the one order of `order`, so the choice among them changes no bit.
 """
 
 from __future__ import annotations
@@ -26,10 +25,15 @@ With whole rows, the threads of a GPU's multiprocessor would have more in use th
 """
 
 FORMATS = {
+    "csr": "csr:build_csr",
+    "coo": "csr:build_coo",
+    "ell": "ell:build_ell",
+    "hyb": "ell:build_hyb",
+    "sell": "sell:build_sell",
+    "brcp": "brcp:build_brcp",
     "dia": "diagonals:build_diagonals",
     "bdia": "block_diagonals:build_block_diagonals",
     "brcv": "bands:build_bands",
-    "sell": "slices:build_slices",
 }
 """Each format's module, and its function from `CompressedRows` to a `Storage`."""
 
@@ -43,6 +47,10 @@ class Storage(Protocol):
         That has a function ``total(row)``, which whole warps call with neighbouring rows from a
         multiple of 32; past the last row its result is ignored. `y` has the type of the totals, and
         may be used meanwhile. A format that leaves all totals there returns `Finished`.
+
+        A format with a schedule of its own returns instead what has a method ``launch(finish,
+        *arguments)``. That may also have a function ``by_block()``, which a whole block calls for
+        256 rows, and whose result has their ``total(row)``.
         """
 
     def refilled(self, source: CompressedRows) -> Storage:

@@ -1,10 +1,12 @@
-"""``sell``: sliced ELL without padding, for any matrix.
+"""The interleaved storage under ``ell``, ``hyb``, ``sell`` and ``brcp``.
 
-A slice is 32 rows, one for each lane of a warp, with the longest first. It holds the first entry of
-each row, then the second of each that has two, and so on, so a warp's loads are consecutive. A
-slice has the place and the size that its rows have in CSR, and its long rows lie at its end::
+A slot holds a row or a piece of one, and belongs to one thread. A slice is `height` slots, stored
+in lines. A line has the next `pack` entries of each slot, so neighbouring threads read neighbouring
+memory, up to 16 bytes each. With a height of 3 and a pack of 2::
 
-    rows:  a0 a1 | b0 b1 b2 | c0        slice:  b0 a0 c0  b1 a1  b2
+    slots:  a0 a1 a2 a3 | b0 b1 b2 | c0        lines:  a0 a1 b0 b1 c0 --    a2 a3 b2 -- -- --
+
+The formats differ in which slot a row gets, and in how many lines a slice has.
 """
 
 from __future__ import annotations
@@ -13,238 +15,217 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanework.lang import warp
 from lanework.lang.function import func
-from lanework.lang.intrinsics import (
-    barrier,
-    block_index,
-    block_threads,
-    index,
-    lane,
-    popcount,
-    shared,
-    thread_index,
-    unroll,
-)
+from lanework.lang.intrinsics import evict_first, grid_shape, index, unroll
 from lanework.lang.types import WARP, Array, Const, Scalar
+from lanework.primitives.scans import cumsum
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
+from lanework.runtime.device import Tuning
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows
-from lanework.sparse.formats import LONGEST_SHORT_ROW, SEGMENT, Finished
-from lanework.sparse.formats.long_rows import LongRows, add_long_rows, by_warps, copy_segments
-from lanework.sparse.formats.survey import COUNTERS, raise_problem, survey
-from lanework.sparse.formats.values import (
-    Values,
-    Words,
-    allocate_values,
-    as_words,
-    find_dictionary,
-    times,
-)
+from lanework.sparse.formats.columns import NARROW, WINDOW, Columns
+from lanework.sparse.formats.lengths import Lengths
+from lanework.sparse.formats.order import PIECE, add_pieces, times
+from lanework.sparse.formats.values import Values, Words, as_words, room_for_values
 
-# Added to the lane of a long row.
-_LONG = 128
-# Where rows have no more entries than this on average, a longer batch would be mostly idle.
-_SHORT_BATCH = 4
-# From this many entries a row on, spreading a small product gains more than a second launch costs.
-_WORTH_SPREADING = 10
-_TERMS_AT_ONCE = 4
+# Rounding rows up to whole packs may add one entry in so many.
+_SLACK = 20
+# In a conversion a thread takes so many neighbouring entries: with whole rows, the threads of a
+# multiprocessor would have more in use than its cache holds.
+_PART = 8
+_MOST_PARTS = 8
 
 
 class Slices(NamedTuple):
-    """`lengths` is in the order of the lanes; `lanes` has each row's lane, and each lane's row."""
+    """`starts` has each slice's first line, and one more. `lengths` has each slot's entries."""
 
     starts: Array
     lengths: Array
-    lanes: Array
-    columns: Array
+    columns: Columns
     values: Values
-    long: LongRows | None
-    batch: Const[int]
+    height: Const[int]
+    pack: Const[int]
 
     @func
-    def row_sum(self, row: int, term: Any, x: Any, y: Array) -> Scalar:
-        """Add up a row's terms in the type of `y`, which holds the long rows' sums already."""
-        kind, first = y.dtype.type, row - lane()
-        position, length = int(self.starts[row // WARP]), self.lengths[row]
-        taken = first + int(self.lanes[1, row])
-        total = kind(0)
-        for done in range(0, int(self.lengths[first]), self.batch):
-            places: tuple[Any, ...] = ()
-            for k in unroll(self.batch):
-                there = np.uint8(done + k) < length
-                places += ((there, position + lane()),)
-                position += popcount(warp.ballot(there))
-            # The loads of a batch go out together, before the first is waited for.
-            entries: tuple[Any, ...] = ()
-            for there, place in places:
-                value = kind(self.values.get(place)) if there else kind(0)
-                entries += ((there, value, self.columns[place] if there else 0),)
-            for addend in tuple(term(e[1], e[2], taken, x) if e[0] else kind(0) for e in entries):
-                total += addend
-        own = self.lanes[0, row]
-        total = warp.shuffle(total, own)
-        if self.long is not None and own >= _LONG:
-            total = y[row]
-        return total
+    def place(self, line: int, lane: int) -> int:
+        """Return where a slot's part of a line begins."""
+        return (line * self.height + lane) * self.pack
 
-    def row_totals(self, x: Buffer, y: Buffer) -> Any:
-        """Add up the long rows, and return what gives each row's total."""
-        if self.long is not None:
-            add_long_rows(self.long, self.columns, self.values, times, x, y)
-        if not _needs_spreading(self, y):
-            return _Totals(self, x, y)
-        _times_by_blocks.blocks(len(self.starts), y.device.tuning.streaming_threads)(self, x, y)
-        return Finished(y)
+    def refilled(self, source: CompressedRows, origins: Buffer) -> Slices:
+        """Return other values in the same pattern. `origins` has each slot's first entry."""
+        return _filled(self, source, origins, None, columns=False)
 
-    def refilled(self, source: CompressedRows) -> Slices:
-        """Return the same pattern with other values."""
-        return build_slices(source)
-
-    def extract(self, into: CompressedRows) -> None:
-        """Write the columns and the values."""
-        by_warps(_extract, self.starts)(self, into)
-        if self.long is not None:
-            _extract_long.over((len(self.long.segments), SEGMENT))(self, into)
+    def extract(self, into: CompressedRows, origins: Buffer, labels: Buffer | None = None) -> None:
+        """Write the columns, or their `labels`, and the values."""
+        words = as_words(into)
+        own = self._replace(values=self.values.view(words.words.dtype))
+        _by_parts(_extract, self)(own, words, origins, labels)
 
 
-class _Totals(NamedTuple):
+class Reader(NamedTuple):
+    """Slices times a vector, whose first elements may be `hot`: also in shared memory.
+
+    A thread asks for a `batch` of lines before it waits for the first. In `lockstep`, it goes on to
+    the end of its slice, so that a CPU's vectors need no masks.
+    """
+
     A: Slices
     x: Array
-    y: Array
+    hot: Array
+    dtype: Any
+    batch: Const[int]
+    lockstep: Const[bool]
+    fleeting: Const[bool]
 
     @func
-    def total(self, row: int) -> Scalar:
-        return self.A.row_sum(row, times, self.x, self.y)
-
-
-@kernel(checked=False)
-def _extract(A: Slices, into: CompressedRows) -> None:
-    row = index()
-    if row // WARP < len(A.starts):
-        first, position, length = row - lane(), int(A.starts[row // WARP]), int(A.lengths[row])
-        start = into.row_starts[min(first + int(A.lanes[1, row]), len(into.row_starts) - 1)]
-        for k in range(int(A.lengths[first])):
-            if k < length:
-                into.columns[start + k] = A.columns[position + lane()]
-                into.values[start + k] = A.values.get(position + lane())
-            position += popcount(warp.ballot(k < length))
-
-
-@kernel(checked=False)
-def _extract_long(A: Any, into: CompressedRows) -> None:
-    number, k = index()
-    _, start, length, origin = A.long.segments[number]
-    if k < length:
-        into.columns[origin + k] = A.columns[start + k]
-        into.values[origin + k] = A.values.get(start + k)
-
-
-class _Staged(NamedTuple):
-    """Stands for a slice's values, and gives their finished terms."""
-
-    terms: Array
-    start: int
+    def slot_total(self, number: int, lane: int) -> Scalar:
+        """Return the sum in one lane of a slice."""
+        A = self.A
+        if self.fleeting:
+            evict_first(A.columns.stored)
+            A.values.evict_first()
+        if A.lengths.dtype == np.uint8:
+            return _add_piece(0, self, number, lane)
+        entries = int(A.starts[number + 1] - A.starts[number]) * A.pack
+        return add_pieces(_add_piece, -(-entries // PIECE), self.dtype, self, number, lane)
 
     @func
-    def get(self, position: int) -> Scalar:
-        return self.terms[position - self.start]
+    def element(self, column: Scalar, wanted: bool) -> Scalar:
+        """Return ``x[column]`` if it is wanted, and else any number."""
+        zero = self.x.dtype.type(0)
+        if self.hot is None:
+            return self.x[column] if self.lockstep or wanted else zero
+        near, cold = self.hot[min(column, len(self.hot) - 1)], column >= len(self.hot)
+        far = self.x[column] if cold else zero
+        return far if cold else near
 
 
 @func
-def _as_it_is(value: Scalar, column: int, row: int, x: None) -> Scalar:
-    return value
-
-
-@kernel(checked=False)
-def _times_by_blocks(A: Slices, x: Array, y: Array) -> None:
-    """Multiply with a block for each slice: all its threads form terms, and one warp adds them."""
-    kind, row = y.dtype.type, block_index() * WARP + lane()
-    start, count = int(A.starts[block_index()]), warp.sum(np.int32(A.lengths[row]))
-    terms = shared(WARP * LONGEST_SHORT_ROW, y.dtype)
-    for before in range(thread_index(), count, _TERMS_AT_ONCE * block_threads()):
-        places = tuple(before + k * block_threads() for k in unroll(_TERMS_AT_ONCE))
-        formed = tuple(
-            times(kind(A.values.get(start + k)), A.columns[start + k], row, x) if k < count else 0
-            for k in places
+def _add_piece(piece: int, reader: Reader, number: int, lane: int) -> Scalar:
+    A, kind = reader.A, reader.dtype.type
+    first, window = int(A.starts[number]) + piece * (PIECE // A.pack), number * A.height // WINDOW
+    length = np.int32(min(A.lengths[number * A.height + lane] - piece * PIECE, PIECE))
+    if reader.lockstep:
+        lines = min(int(A.starts[number + 1]) - first, PIECE // A.pack)
+    else:
+        lines = int(length + A.pack - 1) // A.pack
+    total = kind(0)
+    for done in range(0, lines, reader.batch):
+        codes: tuple[Any, ...] = ()
+        values: tuple[Any, ...] = ()
+        for line in unroll(reader.batch):
+            place = A.place(first + done + line, lane)
+            found = tuple(A.columns.stored.dtype.type(0) for _ in unroll(A.pack))
+            stored = tuple(A.values.blank() for _ in unroll(A.pack))
+            if line == 0 or done + line < lines:
+                found = tuple(A.columns.stored[place + k] for k in unroll(A.pack))
+                stored = tuple(A.values.load(place + k) for k in unroll(A.pack))
+            codes, values = codes + found, values + stored
+        wanted = tuple(done * A.pack + k < length for k in unroll(len(codes)))
+        elements = tuple(
+            reader.element(A.columns.decode(code, window), there)
+            for code, there in zip(codes, wanted, strict=True)
         )
-        for k, term in zip(places, formed, strict=True):
-            if k < count:
-                terms[k] = term
-    barrier()
-    if thread_index() < WARP:
-        values: Any = _Staged(terms, start)
-        staged = Slices(A.starts, A.lengths, A.lanes, A.columns, values, A.long, A.batch)
-        total = staged.row_sum(row, _as_it_is, None, y)
-        if row < len(y):
-            y[row] = total
+        for value, element, there in zip(values, elements, wanted, strict=True):
+            term = times(A.values.meaning(value), element, kind)
+            total += term if there else kind(0)
+    return total
 
 
-def _needs_spreading(A: Slices, y: Buffer) -> bool:
-    """Say whether the rows are so few and long that a thread for each leaves the device idle."""
-    tuning, slices = y.device.tuning, A.starts.shape[0]
-    few = tuning.streaming_threads > WARP and 2 * slices <= tuning.blocks_to_fill
-    # The terms take most of the shared memory, and the warps may need a little to meet.
-    fits = (WARP + 8) * LONGEST_SHORT_ROW * y.dtype.itemsize <= y.device.limits.shared_bytes
-    return few and fits and A.columns.shape[0] >= _WORTH_SPREADING * y.shape[0] > 0
+def reader(A: Slices, x: Buffer, y: Buffer) -> Reader:
+    """Return what multiplies in the type of `y`, as suits its device."""
+    tuning = y.device.tuning
+    batch, fleeting = (
+        max(1, tuning.loads_in_flight // A.pack),
+        A.values.are_fleeting(A.columns.stored),
+    )
+    return Reader(A, x, None, y.dtype, batch, tuning.serial_blocks, fleeting)
+
+
+def slice_height(tuning: Tuning) -> int:
+    """Return the slots of a slice. On a CPU a slot's padding takes as long as its entries."""
+    return WARP // 2 if tuning.serial_blocks else WARP
+
+
+def choose_pack(lengths: Lengths, dtype: np.dtype[Any], tuning: Tuning) -> int:
+    """Return the most entries that fit one access, and to which rows round up at little cost."""
+    sizes, pack = np.arange(PIECE + 1), min(tuning.neighbours(dtype), 4)
+    entries = lengths.counts @ sizes + lengths.long_pieces * PIECE
+    while lengths.counts @ (-sizes % pack) * _SLACK > entries:
+        pack //= 2
+    return pack
+
+
+@func
+def _entries_of_part(A: Slices, origins: Array) -> Any:
+    """Yield the place, the entry and the window, for a thread's part of a slot; -1 for padding."""
+    number, part, lane = index()
+    slot, first = number * A.height + lane, int(A.starts[number])
+    length, room = int(A.lengths[slot]), (int(A.starts[number + 1]) - first) * A.pack
+    origin = int(origins[slot]) if length else 0
+    for before in range(part * _PART, room, grid_shape()[1] * _PART):
+        for k in range(before, min(before + _PART, room)):
+            place = A.place(first + k // A.pack, lane) + k % A.pack
+            yield place, origin + k if k < length else -1, slot // WINDOW
 
 
 @kernel(checked=False)
-def _fill(source: Words, slices: Slices, taken: Array) -> None:
-    row, rows, thread = index(), len(source.row_starts) - 1, thread_index()
-    start = int(source.row_starts[min(row, rows)])
-    whole = int(source.row_starts[min(row + 1, rows)]) - start
-    length = min(whole, LONGEST_SHORT_ROW) if whole <= LONGEST_SHORT_ROW else 0
-    # Longer rows come first, and equal ones keep their order.
-    key, rank = np.int32(length * WARP - lane()), np.int32(0)
-    for other in range(WARP):
-        rank += np.int32(warp.shuffle(key, other) > key)
-    owners = shared(block_threads(), np.uint8)
-    owners[thread - lane() + rank] = lane()
-    barrier()
-    if row // WARP >= len(slices.starts):
-        return
-    owner, position = owners[thread], warp.shuffle(start, 0)
-    entry, sorted_length = warp.shuffle(start, owner), warp.shuffle(length, owner)
-    slices.starts[row // WARP], slices.lengths[row] = position, sorted_length
-    slices.lanes[0, row], slices.lanes[1, row] = rank + _LONG * int(whole > length), owner
-    for k in range(warp.shuffle(sorted_length, 0)):
-        if k < sorted_length:
-            slices.columns[position + lane()] = source.columns[entry + k]
-            slices.values.stored[position + lane()] = slices.values.encode(source.words[entry + k])
-        position += popcount(warp.ballot(k < sorted_length))
-    if slices.long is not None:
-        position += warp.scan(whole - length) - whole
-        if whole > length:
-            slices.long.enter(taken, row, position, whole, start)
+def _fill(A: Slices, source: Words, origins: Array, labels: Array, columns: Const[bool]) -> None:
+    for place, entry, window in _entries_of_part(A, origins):
+        A.values.put(place, source.words[max(entry, 0)])
+        if columns:
+            column = source.columns[max(entry, 0)]
+            column = column if labels is None else labels[column]
+            A.columns.stored[place] = A.columns.encode(column, window) if entry >= 0 else 0
 
 
-def build_slices(matrix: CompressedRows) -> Slices:
-    """Convert a matrix."""
-    source, dtype = as_words(matrix), matrix.values.dtype
-    found = survey(source)
-    device, count = source.words.device, -(-(len(source.row_starts) - 1) // WARP)
-    dictionary = find_dictionary(source.words[: found.entries], found.entries)
-    long, taken = None, None
-    if found.long_rows:
-        shapes = (found.long_rows, 3), (found.segments, 4)
-        long = LongRows(*(Buffer.empty(device, shape, np.int64) for shape in shapes))
-        taken = transfer.zeros(device, 2, np.int64)
-    batch, short = device.tuning.loads_in_flight, found.entries <= _SHORT_BATCH * WARP * count
-    slices = Slices(
-        starts=Buffer.empty(device, count, np.int64),
-        lengths=Buffer.empty(device, count * WARP, np.uint8),
-        lanes=Buffer.empty(device, (2, count * WARP), np.uint8),
-        columns=Buffer.empty(device, found.entries, np.int32 if source.width < 2**31 else np.int64),
-        values=allocate_values((found.entries,), source.words, dictionary),
-        long=long,
-        batch=min(batch, _SHORT_BATCH) if short else batch,
-    )
-    by_warps(_fill, slices.starts)(source, slices, taken)
-    if long is not None:
-        counters = transfer.zeros(device, COUNTERS, np.uint64)
-        launch = by_warps(copy_segments, long.segments)
-        launch(source, long.segments, slices.columns, slices.values, counters)
-        raise_problem(source, transfer.read(counters))
-    return slices._replace(values=slices.values.view(dtype))
+@kernel(checked=False)
+def _extract(A: Slices, into: Words, origins: Array, labels: Array) -> None:
+    for place, entry, window in _entries_of_part(A, origins):
+        if entry >= 0:
+            column = A.columns.decode(A.columns.stored[place], window)
+            into.columns[entry] = column if labels is None else labels[column]
+            into.words[entry] = A.values.get(place)
+
+
+def _by_parts(launched: Any, A: Slices) -> Any:
+    mean = len(A.columns.stored) // max(len(A.lengths), 1)
+    parts = 1 if A.starts.device.tuning.serial_blocks else min(mean // _PART + 1, _MOST_PARTS)
+    return launched.over((len(A.starts) - 1, parts, A.height))
+
+
+def _filled(
+    A: Slices, source: CompressedRows, origins: Buffer, labels: Buffer | None, columns: bool
+) -> Slices:
+    words = as_words(source)
+    A = A._replace(values=room_for_values(words.words, len(A.columns.stored)))
+    _by_parts(_fill, A)(A, words, origins, labels, columns)
+    return A._replace(values=A.values.view(source.values.dtype))
+
+
+def first_lines(lines: Buffer) -> Buffer:
+    """Return the `starts` of slices, given a 0 and then the lines of each."""
+    starts: Buffer = cumsum(lines, dtype=lines.dtype, device=lines.device)
+    return starts
+
+
+def build_slices(
+    source: CompressedRows,
+    origins: Buffer,
+    lengths: Buffer,
+    starts: Buffer,
+    shape: tuple[int, int],
+    *,
+    pages: Buffer | None = None,
+    labels: Buffer | None = None,
+) -> Slices:
+    """Give each slot so many entries from its origin on, in lines of a height and a pack.
+
+    With `labels`, those are stored in place of the columns.
+    """
+    size = int(transfer.read(starts[-1:])[0]) * shape[0] * shape[1]
+    narrow = pages is not None or source.width <= NARROW
+    stored = Buffer.empty(starts.device, size, np.uint16 if narrow else source.columns.dtype)
+    empty = Slices(starts, lengths, Columns(stored, pages), Values(None, None), *shape)
+    return _filled(empty, source, origins, labels, columns=True)
