@@ -108,7 +108,17 @@ LW float lw_atomic_add(float* place, float x) {
 """
 
 _FLEETING_LOAD = """
-template <class T> LW T $helper(const T& packet) { return lw_bitcast<T>(__ldcs((uint4*)&packet)); }
+template <class T> LW T $helper(const T& packet) {
+  if constexpr (sizeof(T) == 16) return lw_bitcast<T>(__ldcs((uint4*)&packet));
+  else if constexpr (sizeof(T) == 8) return lw_bitcast<T>(__ldcs((u64*)&packet));
+  else if constexpr (sizeof(T) == 4) return lw_bitcast<T>(__ldcs((unsigned*)&packet));
+  else if constexpr (sizeof(T) == 2) return lw_bitcast<T>(__ldcs((unsigned short*)&packet));
+  else return lw_bitcast<T>(__ldcs((unsigned char*)&packet));
+}
+template <class T> LW T $helper(bool wanted, const T* place) {
+  asm volatile("" : "+l"(place));
+  return wanted ? $helper(*place) : T(0);
+}
 """
 
 CUDA = Dialect(
@@ -164,6 +174,7 @@ CUDA = Dialect(
         **SHUFFLES,
         "packet": Spelling("{helper}", "struct __align__($size) $helper { $type words[$count]; };"),
         "fleeting_load": Spelling("{helper}({0})", _FLEETING_LOAD),
+        "guarded_fleeting_load": Spelling("{helper}({0}, &{1})", _FLEETING_LOAD),
         "fleeting_store": "__stcs((uint4*)&{0}, lw_bitcast<uint4>({1}))",
         "guarded_load": "lw_load({0}, &{1})",
         "unseen_zero": "({type})(grid0 >> 62)",

@@ -78,6 +78,10 @@ class Expressions:
         offset = self.use(access.operands[0], INT64 if access.memory.wide else INT32)
         return f"{self.name(access.memory)}[{offset}]"
 
+    def is_fleeting(self, memory: Memory) -> bool:
+        """Say whether an array should leave the cache first, and the dialect can ask for that."""
+        return memory in self.lowered.fleeting and "fleeting_load" in self.dialect.operations
+
     def literal(self, value: Value) -> str:
         """Return a constant, exactly."""
         number, dtype = value.constant, value.dtype

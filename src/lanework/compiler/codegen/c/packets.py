@@ -20,8 +20,7 @@ def packet_lines(code: Expressions, op: Op, packet: Packet) -> Iterator[str]:
     pointer = code.dialect.packet_pointers[memory.space].format(type=kind)
     place = f"*({pointer})(&{code.place(op)} - {packet.places[op]})"
     guard = "" if op.operands[1].constant else f"if ({code.use(op.operands[1])}) "
-    fleeting = memory in code.lowered.fleeting and packet.length * size == 16
-    fleeting = fleeting and "fleeting_load" in code.dialect.operations
+    fleeting = code.is_fleeting(memory)
     if op.opcode == "load":
         found = code.spell("fleeting_load", place) if fleeting else place
         yield f"{kind} {name} = {{{{0}}}}; {guard}{name} = {found};"
@@ -33,6 +32,7 @@ def packet_lines(code: Expressions, op: Op, packet: Packet) -> Iterator[str]:
         index, byte = divmod(number * size, word.itemsize)
         parts[index].append(f"({code.type(word)}){bits} << {8 * byte}")
     yield f"const {kind} {name} = {{{{{', '.join(map(' | '.join, parts))}}}}};"
+    fleeting = fleeting and packet.length * size == 16
     written = code.spell("fleeting_store", place, name) if fleeting else f"{place} = {name}"
     yield f"{guard}{written};"
 

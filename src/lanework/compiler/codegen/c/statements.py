@@ -153,6 +153,8 @@ class Statements(Expressions):
                 self.define(op.result, unpacked(self, op, packet))
         elif op.opcode == "store":
             self.line(f"if ({wanted}) " * (not guard.constant) + f"{place} = {operands[0]};")
+        elif memory in self.constant_arrays and self.is_fleeting(memory):
+            self.define(op.result, self.spell("guarded_fleeting_load", wanted, place))
         elif memory in self.constant_arrays and not guard.constant:
             self.define(op.result, self.spell("guarded_load", wanted, place, dtype=memory.dtype))
         else:
