@@ -1,7 +1,8 @@
 """Sparse matrices and linear solvers."""
 
 from lanework.sparse import gallery
-from lanework.sparse.conjugate_gradients import cg
+from lanework.sparse.kernel_operator import KernelOperator
+from lanework.sparse.krylov.functions import bicgstab, cg, gmres, minres
 from lanework.sparse.matrix import Matrix
 from lanework.sparse.preconditioners import Breakdown, Preconditioner
 from lanework.sparse.preconditioners.standalone import preconditioner
@@ -9,11 +10,15 @@ from lanework.sparse.solver import Solution, solve
 
 __all__ = [
     "Breakdown",
+    "KernelOperator",
     "Matrix",
     "Preconditioner",
     "Solution",
+    "bicgstab",
     "cg",
     "gallery",
+    "gmres",
+    "minres",
     "preconditioner",
     "solve",
 ]

@@ -1,10 +1,10 @@
-"""What a solver multiplies by: one of our matrices, or another library's ``LinearOperator``."""
+"""What a solver multiplies by: a matrix, a user's kernel, or another library's operator."""
 
 from __future__ import annotations
 
 import functools
 import sys
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 
@@ -12,30 +12,60 @@ from lanework.lang import atomic
 from lanework.lang.function import func
 from lanework.lang.intrinsics import index
 from lanework.lang.types import Array, Scalar
+from lanework.linalg.scalars import conjugate
 from lanework.primitives.summation import Summation, widest_float
 from lanework.runtime import transfer
 from lanework.runtime.arrays import empty
 from lanework.runtime.buffer import Buffer
+from lanework.runtime.device import Device
 from lanework.runtime.kernel import kernel
 from lanework.runtime.operation import admit, call_back, working_device
-from lanework.sparse.compressed import CompressedRows, compressed_rows, main_diagonal
+from lanework.sparse.compressed import NUMBERS, CompressedRows, main_diagonal
 from lanework.sparse.formats import Finished
 from lanework.sparse.matrix import Matrix
 from lanework.sparse.products import finish_rows, multiply, multiply_then
+from lanework.sparse.sources import compressed_rows
+
+
+def widened(dtype: np.dtype[Any], device: Device) -> np.dtype[Any]:
+    """Return a device's widest type of real numbers, or of complex ones if `dtype` is complex."""
+    real = widest_float(device)
+    return np.promote_types(real, np.complex64) if dtype.kind == "c" else real
+
+
+def parts_of(dtype: np.dtype[Any]) -> int:
+    """Return how many real numbers make up one of a type."""
+    return 2 if dtype.kind == "c" else 1
 
 
 @func
-def _dot(row: int, total: Scalar, x: Array, y: Array, wide: Any) -> tuple[Scalar]:
+def inner(a: Scalar, b: Scalar, wide: Any) -> tuple[Scalar, ...]:
+    """Return the real parts of a term of ``a . b``, in which `a` is conjugated."""
+    term = conjugate(wide.type(a)) * wide.type(b)
+    return (term.real, term.imag) if wide.kind == "c" else (term,)
+
+
+@func
+def _dotted(row: int, total: Scalar, other: Array, y: Array, wide: Any) -> tuple[Scalar, ...]:
     y[row] = total
-    return (wide(total) * x[row],)
+    return inner(other[row], total, wide)
 
 
 class Operator:
-    """A linear map of vectors on the working device."""
+    """A linear map of vectors on the working device.
+
+    Attributes
+    ----------
+    recordable
+        Whether a product is launches alone.
+    has_diagonal
+        Whether `diagonal` may be called.
+    """
 
     shape: tuple[int, int]
     dtype: np.dtype[Any]
     recordable = True
+    has_diagonal = False
 
     def apply(self, x: Buffer, y: Buffer) -> None:
         """Write ``A @ x`` to `y`."""
@@ -48,52 +78,45 @@ class Operator:
         self.apply(x, y)
         return finish_rows(Finished(y), y, finish, *arguments, sums=sums)
 
-    def apply_and_dot(self, x: Buffer, y: Buffer) -> Summation:
-        """Write ``A @ x`` to `y`, and start adding up ``x . y``."""
-        return self.apply_then(x, y, _dot, x, y, widest_float(y.device).type, sums=1)
+    def apply_and_dot(self, x: Buffer, y: Buffer, other: Buffer | None = None) -> Summation:
+        """Write ``A @ x`` to `y`, and start adding up the real parts of ``other . y``.
 
+        `other` is `x` by default, and is conjugated.
+        """
+        wide, other = widened(y.dtype, y.device), x if other is None else other
+        return self.apply_then(x, y, _dotted, other, y, wide, sums=parts_of(wide))
 
-class MatrixOperator(Operator):
-    """A matrix on the working device, from a `Matrix` or whatever that takes.
+    def apply_to_columns(self, x: Buffer) -> Buffer:
+        """Return the product with a user's vector, or with each column of a 2-D array."""
+        if x.ndim not in (1, 2) or x.shape[0] != self.shape[1]:
+            raise ValueError(
+                f"an operator of shape {self.shape} cannot be applied to the shape {x.shape}"
+            )
+        if x.dtype.char not in NUMBERS:
+            raise TypeError(f"an operator takes single or double precision, not {x.dtype}")
+        columns, dtype = x.T if x.ndim == 2 else x[None], np.promote_types(self.dtype, x.dtype)
+        products = Buffer.empty(x.device, (len(columns), self.shape[0]), dtype)
+        for k in range(len(columns) if products.size else 0):
+            self.apply(transfer.converted(columns[k], dtype), products[k])
+        return products.T if x.ndim == 2 else products[0]
 
-    Each of its forms is made when it is first used.
-    """
+    def prepare(self) -> None:
+        """Do whatever a first product would do that cannot be recorded."""
 
-    def __init__(self, A: Any, products: int = 1000) -> None:
-        self._source = A if isinstance(A, Matrix) else compressed_rows(A)
-        self._products = products
-        self.shape = self._source.shape
-        self.dtype = A.dtype if isinstance(A, Matrix) else self._source.values.dtype
-
-    @functools.cached_property
-    def storage(self) -> Any:
-        """The matrix in the format that multiplies it."""
-        return Matrix(self._source, products=self._products).storage()
-
-    @functools.cached_property
-    def rows(self) -> CompressedRows:
-        """The matrix as compressed rows."""
-        return self._source.compressed() if isinstance(self._source, Matrix) else self._source
-
-    def apply(self, x: Buffer, y: Buffer) -> None:
-        multiply(self.storage, x, y)
-
-    def apply_then(
-        self, x: Buffer, y: Buffer, finish: Any, *arguments: Any, sums: int = 0
-    ) -> Summation:
-        return multiply_then(self.storage, x, y, finish, *arguments, sums=sums)
+    def placed(self) -> Operator:
+        """Return what multiplies on the working device, for an object that a user has kept."""
+        here = getattr(self, "device", working_device()) is working_device()
+        return self if here else ForeignOperator(self)
 
     def diagonal(self, dtype: np.dtype[Any] | None = None) -> Buffer:
-        """Return the main diagonal."""
-        return main_diagonal(self.rows, dtype)
+        """Return the main diagonal, which the caller must not change."""
+        raise NotImplementedError
 
     def inverse_diagonal(self, dtype: np.dtype[Any]) -> Buffer | float:
         """Return the Jacobi preconditioner: one number if the diagonal has but one real value."""
         diagonal = self.diagonal(dtype)
-        inverse, varies = (
-            Buffer.empty(diagonal.device, len(diagonal), dtype),
-            transfer.zeros(diagonal.device, 1, np.int32),
-        )
+        inverse = Buffer.empty(diagonal.device, len(diagonal), dtype)
+        varies = transfer.zeros(diagonal.device, 1, np.int32)
         _invert.over(len(diagonal))(diagonal, inverse, varies)
         if len(diagonal) and dtype.kind == "f" and not transfer.read(varies)[0]:
             return float(transfer.read(inverse[0]))
@@ -111,6 +134,107 @@ def _invert(diagonal: Array, inverse: Array, varies: Array) -> None:
     inverse[index()] = reciprocal(diagonal[index()])
     if diagonal[index()] != diagonal[0] and not atomic.load(varies, 0):
         atomic.store(varies, 0, 1)
+
+
+class MatrixOperator(Operator):
+    """A matrix on the working device, from a `Matrix` or whatever that takes.
+
+    Each of its forms is made when it is first used.
+    """
+
+    has_diagonal = True
+
+    def __init__(self, A: Any, products: int = 1000) -> None:
+        self._source = A if isinstance(A, Matrix) else compressed_rows(A)
+        self._products = products
+        self._derived = A.derived if isinstance(A, Matrix) else {}
+        self.shape = self._source.shape
+        self.dtype = A.dtype if isinstance(A, Matrix) else self._source.values.dtype
+
+    @functools.cached_property
+    def storage(self) -> Any:
+        """The matrix in the format that multiplies it."""
+        source = self._source
+        matrix = source if isinstance(source, Matrix) else Matrix(source, products=self._products)
+        return matrix.storage()
+
+    @functools.cached_property
+    def rows(self) -> CompressedRows:
+        """The matrix as compressed rows."""
+        return self._source.compressed() if isinstance(self._source, Matrix) else self._source
+
+    @override
+    def prepare(self) -> None:
+        _ = self.storage
+
+    @override
+    def apply(self, x: Buffer, y: Buffer) -> None:
+        multiply(self.storage, x, y)
+
+    @override
+    def apply_then(
+        self, x: Buffer, y: Buffer, finish: Any, *arguments: Any, sums: int = 0
+    ) -> Summation:
+        return multiply_then(self.storage, x, y, finish, *arguments, sums=sums)
+
+    @override
+    def diagonal(self, dtype: np.dtype[Any] | None = None) -> Buffer:
+        return main_diagonal(self.rows, dtype)
+
+    @override
+    def inverse_diagonal(self, dtype: np.dtype[Any]) -> Buffer | float:
+        # A Matrix would have to be turned back into rows for every solve.
+        key = "inverse diagonal", working_device(), dtype
+        if key not in self._derived:
+            self._derived[key] = super().inverse_diagonal(dtype)
+        inverse: Buffer | float = self._derived[key]
+        return inverse
+
+
+@func
+def _shifted(
+    row: int, total: Scalar, x: Array, shift: Scalar, finish: Any, arguments: Any
+) -> tuple[Scalar, ...]:
+    terms: tuple[Scalar, ...] = finish(row, total - shift * total.dtype.type(x[row]), *arguments)
+    return terms
+
+
+@kernel(checked=False)
+def _subtract(y: Array, shift: Scalar, x: Array, out: Array) -> None:
+    i = index()
+    out[i] = y[i] - shift * (1 if x is None else y.dtype.type(x[i]))
+
+
+class ShiftedOperator(Operator):
+    """An operator less a real multiple of the identity."""
+
+    def __init__(self, A: Operator, shift: float) -> None:
+        self.unshifted, self._shift = A, shift
+        self.shape, self.dtype = A.shape, A.dtype
+        self.recordable, self.has_diagonal = A.recordable, A.has_diagonal
+
+    @override
+    def prepare(self) -> None:
+        self.unshifted.prepare()
+
+    @override
+    def apply(self, x: Buffer, y: Buffer) -> None:
+        self.unshifted.apply(x, y)
+        _subtract.over(len(y))(y, self._shift, x, y)
+
+    @override
+    def apply_then(
+        self, x: Buffer, y: Buffer, finish: Any, *arguments: Any, sums: int = 0
+    ) -> Summation:
+        further = x, self._shift, finish, arguments
+        return self.unshifted.apply_then(x, y, _shifted, *further, sums=sums)
+
+    @override
+    def diagonal(self, dtype: np.dtype[Any] | None = None) -> Buffer:
+        unshifted = self.unshifted.diagonal(dtype)
+        diagonal = Buffer.empty(unshifted.device, len(unshifted), unshifted.dtype)
+        _subtract.over(len(diagonal))(unshifted, self._shift, None, diagonal)
+        return diagonal
 
 
 class ForeignOperator(Operator):
@@ -132,30 +256,51 @@ class ForeignOperator(Operator):
             return own if isinstance(own, cupy.ndarray) else cupy.empty(1)
         return np.empty(1) if "scipy" in packages else None
 
+    @override
     def apply(self, x: Buffer, y: Buffer) -> None:
         result = admit(call_back(self._operator.matvec, x, self._example))
-        if result.shape not in (y.shape, (*y.shape, 1)) or result.dtype.kind == "c":
-            raise ValueError(f"the operator gave {result.dtype} {result.shape} for a real vector")
+        if result.shape not in (y.shape, (*y.shape, 1)) or parts_of(result.dtype) > parts_of(
+            y.dtype
+        ):
+            raise ValueError(
+                f"the operator gave {result.dtype} {result.shape} for {x.dtype} {x.shape}"
+            )
         transfer.copy(result if result.ndim == 1 else result[:, 0], y)
 
 
 def as_operator(A: Any, name: str, size: int | None = None) -> Operator:
     """Return a square matrix or operator, which must have `size` rows if that is given."""
-    foreign = hasattr(A, "matvec") and not isinstance(A, Matrix)
-    operator = ForeignOperator(A) if foreign else MatrixOperator(A)
+    if isinstance(A, Operator):
+        operator = A.placed()
+    elif hasattr(A, "matvec") and not isinstance(A, Matrix):
+        operator = ForeignOperator(A)
+    elif callable(A) and not isinstance(A, Matrix):
+        raise TypeError(
+            f"{name} is a function or a kernel; wrap it in a lanework.sparse.KernelOperator or a "
+            "scipy.sparse.linalg.LinearOperator"
+        )
+    else:
+        operator = MatrixOperator(A)
     rows = operator.shape[0] if size is None else size
     if operator.shape != (rows, rows):
         wanted = "square" if size is None else f"{size} x {size}"
         raise ValueError(f"{name} must be {wanted}, but its shape is {operator.shape}")
-    if operator.dtype.kind == "c":
-        raise TypeError(f"{name} must be real, not {operator.dtype}")
     return operator
 
 
+def as_columns(array: Buffer, name: str, size: int) -> Buffer:
+    """Return a vector or some columns of a length, as a 2-D view."""
+    if array.ndim not in (1, 2) or array.shape[0] != size:
+        raise ValueError(
+            f"{name} must have the shape ({size},) or ({size}, k) to fit A, not {array.shape}"
+        )
+    if array.dtype.char not in NUMBERS:
+        raise TypeError(f"{name} must hold single or double precision, not {array.dtype}")
+    return array if array.ndim == 2 else array[:, None]
+
+
 def as_vector(vector: Buffer, name: str, size: int) -> Buffer:
-    """Return a real vector or a single column of a length, as a contiguous vector."""
+    """Return a vector or a single column of a length, as a contiguous vector."""
     if vector.shape not in ((size,), (size, 1)):
         raise ValueError(f"{name} must have the shape ({size},) to fit A, not {vector.shape}")
-    if vector.dtype.char not in "?bhilqBHILQfd":
-        raise TypeError(f"{name} must hold real numbers up to float64, not {vector.dtype}")
-    return transfer.converted(vector if vector.ndim == 1 else vector[:, 0], vector.dtype)
+    return transfer.converted(as_columns(vector, name, size)[:, 0], vector.dtype)

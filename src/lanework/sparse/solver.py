@@ -16,10 +16,16 @@ from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
 from lanework.runtime.operation import operation
-from lanework.sparse.convergence import Driver, next_checkpoint, require_float64, require_limits
+from lanework.sparse.krylov import METHODS
+from lanework.sparse.krylov.convergence import (
+    Driver,
+    next_checkpoint,
+    require_float64,
+    require_limits,
+)
+from lanework.sparse.krylov.recurrence import Stop
 from lanework.sparse.operators import MatrixOperator, as_operator, as_vector
 from lanework.sparse.penalties import Penalties
-from lanework.sparse.recurrence import Recurrence, Stop
 
 _METHODS = ("auto", "cg")
 _PRECONDITIONERS = ("auto", "jacobi", "none")
@@ -159,7 +165,7 @@ class _Solver(Driver):
     ) -> None:
         self._penalties = Penalties(A)
         weights, x = self._penalties.weights, transfer.zeros(b.device, len(b), np.float64)
-        super().__init__(Recurrence(A, b, x, weights if jacobi else None, weights), maxiter)
+        super().__init__(METHODS["cg"](A, b, x, weights if jacobi else None, weights), maxiter)
         self._progress = progress
         self._best: Buffer | None = None
         self._first = self._least = self._milestone = math.inf
@@ -235,4 +241,4 @@ class _Solver(Driver):
 
     def find_flaw(self) -> str | None:
         found = super().find_flaw()
-        return (self._symmetric and self._penalties.flaw) or found
+        return (not self.asymmetry and self._penalties.flaw) or found

@@ -1,4 +1,4 @@
-"""Drives the recurrence until the true residual meets its bounds, or says why it cannot."""
+"""Drives a recurrence until the true residual meets its bounds, or says why it cannot."""
 
 from __future__ import annotations
 
@@ -11,14 +11,18 @@ import numpy as np
 
 from lanework.lang.errors import DeviceError
 from lanework.runtime.device import Device
-from lanework.sparse.diagnosis import is_symmetric, require_finite
-from lanework.sparse.recurrence import LONGEST_RUN, Recurrence, Stop
+from lanework.sparse.krylov.diagnosis import NOT_IN_RANGE, asymmetry, require_finite
+from lanework.sparse.krylov.recurrence import LONGEST_RUN, Recurrence, Stop
 
 # A restart that leaves this share of the residual has gained nothing. A few such end the solve.
 _NO_GAIN = 0.9
 _FRUITLESS_RESTARTS = 3
 _FIRST_CHECKPOINT = 64
-_SINGULAR = "the matrix is singular or nearly so, and b is not in its range"
+_SYMPTOMS = {
+    Stop.BREAKDOWN: "the iteration broke down",
+    Stop.RUNAWAY: "the residual grows without bound",
+    Stop.STALLED: "the residual stopped falling",
+}
 
 
 def require_limits(maxiter: int | None, **tolerances: float) -> None:
@@ -34,7 +38,8 @@ def require_float64(device: Device) -> None:
     """Refuse to solve in float64 on a device without it."""
     if not device.limits.float64:
         raise DeviceError(
-            f"{device.name} has no float64; call cg with A and b in float32, or use device='cpu'"
+            f"{device.name} has no float64; give A and b in single precision to cg, bicgstab, "
+            "gmres or minres, or use device='cpu'"
         )
 
 
@@ -47,6 +52,8 @@ class Driver:
         Those of the true residual, as last measured.
     flaw
         What is wrong with the matrix, if a failure is due to that.
+    stop
+        Why the latest run ended.
     """
 
     def __init__(self, recurrence: Recurrence, maxiter: int) -> None:
@@ -56,6 +63,8 @@ class Driver:
         self.iterations = 0
         self.norms: list[float] = []
         self.flaw: str | None = None
+        self.stop = Stop.NOT_YET
+        self._whole, self._went_astray = math.inf, False
 
     def measure(self, at_zero: bool = False) -> list[float]:
         """Recompute the residual."""
@@ -68,42 +77,43 @@ class Driver:
             # In case `b` was made from it.
             require_finite(self.recurrence.A, "A")
             raise ValueError("b holds NaN or infinity, or is too large")
-        if not self.norms[-1]:
+        self._whole = self.norms[-1]
+        if not self._whole:
             require_finite(self.recurrence.A, "A")
         return self.norms
 
     def converge(self, bounds: list[float]) -> str | None:
         """Go on from the last measurement until each norm is within its bound, or say why not."""
-        least, fruitless, stop, margin = math.inf, 0, Stop.NOT_YET, 1.0
-        dtype = self.recurrence.x.dtype
-        floor = float(np.finfo(dtype).eps) ** 2
+        recurrence, least, fruitless, margin = self.recurrence, math.inf, 0, 1.0
+        floor = float(np.finfo(recurrence.x.dtype).eps) ** 2
+        self.stop, retreated = Stop.NOT_YET, False
         while True:
             pairs = list(zip(self.norms, bounds, strict=True))
             if all(norm <= bound for norm, bound in pairs):
                 return None
-            excess = max(norm / (bound or 1) for norm, bound in pairs if not norm <= bound)
             if not math.isfinite(sum(self.norms)):
                 return self._explain(
                     "the iteration overflowed",
-                    f"the solution is too large for {dtype}, or the matrix is singular",
+                    f"the solution is too large for {recurrence.x.dtype}, "
+                    "or the matrix is singular",
                 )
-            if stop == Stop.RUNAWAY:
-                return self._explain("the residual grows without bound", _SINGULAR)
-            if self.iterations >= self.maxiter:
-                return self._explain(f"the limit of {self.maxiter:,} iterations was reached")
+            if self.stop == Stop.RUNAWAY and not retreated:
+                return self._explain(_SYMPTOMS[self.stop], NOT_IN_RANGE)
+            excess = max(norm / (bound or 1) for norm, bound in pairs if not norm <= bound)
             fruitless = 0 if excess < _NO_GAIN * least else fruitless + 1
-            if fruitless == _FRUITLESS_RESTARTS and stop == Stop.BREAKDOWN:
-                return self._explain(
-                    "the iteration broke down", "the matrix is singular or indefinite"
-                )
+            if self.iterations >= self.maxiter:
+                symptom = f"the limit of {self.maxiter:,} iterations was reached"
+                return self._explain(symptom, recurrence.suspicion if self._went_astray else None)
             if fruitless == _FRUITLESS_RESTARTS:
-                return self._explain(f"rounding in {dtype} keeps the residual above the tolerance")
+                return self._give_up()
+            if margin < 1 and self.stop == Stop.NOT_YET:
+                return self._explain(_SYMPTOMS[Stop.STALLED])
             least = min(least, excess)
-            self.recurrence.restart([max(margin * bound, floor * norm) for norm, bound in pairs])
-            stop, margin = self.iterate(), 0.25
-            self.measure()
-            if stop == Stop.NOT_YET and self.iterations < self.maxiter:
-                return self._explain("the residual stopped falling")
+            recurrence.restart([max(margin * bound, floor * norm) for norm, bound in pairs])
+            self.stop, margin = self.iterate(), 0.25
+            if retreated := recurrence.retreat(self.measure()[0]):
+                self.measure()
+            self._went_astray |= retreated or self.stop in _SYMPTOMS
 
     def iterate(self) -> Stop:
         """Run the recurrence until it stops, or the iterations are used up."""
@@ -112,14 +122,23 @@ class Driver:
         return stop
 
     @functools.cached_property
-    def _symmetric(self) -> bool:
-        return is_symmetric(self.recurrence.A)
+    def asymmetry(self) -> str | None:
+        """Says so, if the method needs a Hermitian matrix and this is none."""
+        return asymmetry(self.recurrence.A) if self.recurrence.needs_symmetry else None
 
     def find_flaw(self) -> str | None:
-        """Say how the matrix is known to be unfit for conjugate gradients."""
-        if not self._symmetric:
-            return "the matrix is not symmetric"
-        return "the matrix is indefinite or singular" if self.recurrence.indefinite else None
+        """Say how the system is known to be unfit for the method."""
+        return self.asymmetry or self.recurrence.flaw
+
+    def _give_up(self) -> str:
+        """Explain why restarts gain nothing."""
+        dtype = self.recurrence.x.dtype
+        # Rounding leaves so much only if the condition number is near the type's precision.
+        far = self.norms[-1] > float(np.finfo(dtype).eps) ** 0.25 * self._whole
+        if self.stop in _SYMPTOMS and (far or self.stop != Stop.STALLED):
+            return self._explain(_SYMPTOMS[self.stop], self.recurrence.suspicion)
+        symptom = f"rounding in {dtype} keeps the residual above the tolerance"
+        return self._explain(symptom, NOT_IN_RANGE if far else None)
 
     def _explain(self, symptom: str, suspicion: str | None = None) -> str:
         require_finite(self.recurrence.A, "A")
