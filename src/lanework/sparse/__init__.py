@@ -4,6 +4,7 @@ from lanework.sparse import gallery
 from lanework.sparse.kernel_operator import KernelOperator
 from lanework.sparse.krylov.functions import bicgstab, cg, gmres, minres
 from lanework.sparse.matrix import Matrix
+from lanework.sparse.multigrid.modes import rigid_body_modes
 from lanework.sparse.preconditioners import Breakdown, Preconditioner
 from lanework.sparse.preconditioners.standalone import preconditioner
 from lanework.sparse.solver import Solution, solve
@@ -20,5 +21,6 @@ __all__ = [
     "gmres",
     "minres",
     "preconditioner",
+    "rigid_body_modes",
     "solve",
 ]

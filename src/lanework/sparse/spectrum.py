@@ -37,7 +37,9 @@ def _start(sweep: Sweep, inverse: Array, r: Array, old: Array, z: Array) -> None
 
 
 @func
-def _next(i: int, inside: bool, along: Scalar, back: Scalar, vectors: tuple[Array, ...]) -> tuple[Scalar]:
+def _next(
+    i: int, inside: bool, along: Scalar, back: Scalar, vectors: tuple[Array, ...]
+) -> tuple[Scalar]:
     inverse, r, old, z, q = vectors
     value = scaled = r.dtype.type(0)
     if inside:

@@ -26,6 +26,7 @@ PRECONDITIONERS = {
     "chebyshev": "preconditioners.chebyshev:Chebyshev",
     "ilu": "preconditioners.ilu:IncompleteLU",
     "ilut": "preconditioners.ilut:ThresholdLU",
+    "amg": "multigrid.hierarchy:Multigrid",
 }
 """Each one's module under `lanework.sparse`, and what builds it from a matrix and its traits."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -71,13 +72,19 @@ def by_rows[**P](walker: Kernel[P], rows: int, device: Device) -> Callable[P, No
     return walker.over(rows, device=device)
 
 
+class FillError(Exception):
+    """A product would have more entries than its caller allows."""
+
+
 def allocate_rows(
-    lengths: Buffer, width: int, dtype: np.dtype[Any], tall: int = 1, wide: int = 1
+    lengths: Buffer, width: int, dtype: np.dtype[Any], tall: int, wide: int, most: float = math.inf
 ) -> BlockRows:
     """Return a matrix with undefined entries, given 0 and then each row's length, as int64."""
     device = lengths.device
     starts = cumsum(lengths, device=device)
     entries = int(transfer.read(starts[-1:])[0])
+    if entries > most:
+        raise FillError
     values = Buffer.empty(device, entries * tall * wide, dtype)
     columns = Buffer.empty(device, entries, index_type(width))
     row_starts = transfer.converted(starts, index_type(entries))

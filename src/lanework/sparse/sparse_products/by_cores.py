@@ -103,7 +103,7 @@ def suits(A: BlockRows, B: BlockRows) -> bool:
     return B.width <= max(_SMALL_SCRATCH, 2 * (len(A.columns) + len(B.columns)))
 
 
-def multiply(A: BlockRows, B: BlockRows, ascending: bool) -> BlockRows:
+def multiply(A: BlockRows, B: BlockRows, most: float, ascending: bool) -> BlockRows:
     """Return the product. Unless `ascending`, a row's columns are in the order of discovery."""
     device, dtype = A.values.device, A.values.dtype
     busy = (len(A.columns) + len(B.columns)) // max(B.width, 1)
@@ -112,7 +112,7 @@ def multiply(A: BlockRows, B: BlockRows, ascending: bool) -> BlockRows:
     seen = transfer.zeros(device, (cores, B.width), index_type(A.height + 1))
     lengths = transfer.zeros(device, A.height + 1, np.int64)
     _count.blocks(cores, 1)(A.pattern, B.pattern, taken[:1], seen, lengths[1:])
-    C = allocate_rows(lengths, B.width, dtype, A.tall, B.wide)
+    C = allocate_rows(lengths, B.width, dtype, A.tall, B.wide, most)
     lists = Buffer.empty(device, (cores, B.width + 1), C.columns.dtype)
     sums = transfer.zeros(device, (cores, B.width * C.tall * C.wide), dtype)
     _fill.blocks(cores, 1)(A, B, C, taken[1:], seen, lists, sums, ascending)

@@ -27,7 +27,13 @@ from lanework.sparse.compressed import (
     row_numbers,
     starts_of_rows,
 )
-from lanework.sparse.sparse_products.blocks import BlockRows, add_product, allocate_rows, span
+from lanework.sparse.sparse_products.blocks import (
+    BlockRows,
+    FillError,
+    add_product,
+    allocate_rows,
+    span,
+)
 
 BATCH = 1 << 24
 """So many terms are sorted at once, unless one row has more."""
@@ -141,7 +147,7 @@ def _piece(terms: _Terms, rows: Buffer, first: int, height: int, start: int, cou
     return Piece(first, C._replace(row_starts=starts_of_rows(own_rows, height)), own_rows)
 
 
-def pieces(A: BlockRows, B: BlockRows, chosen: Buffer, lengths: Buffer) -> list[Piece]:
+def pieces(A: BlockRows, B: BlockRows, chosen: Buffer, lengths: Buffer, most: float) -> list[Piece]:
     """Work out the chosen rows, and add the length of each to ``lengths[1:]``."""
     device, rows = chosen.device, row_numbers(A.pattern)
     counts = transfer.zeros(device, len(rows) + 1, np.int64)
@@ -157,6 +163,8 @@ def pieces(A: BlockRows, B: BlockRows, chosen: Buffer, lengths: Buffer) -> list[
         piece = _piece(terms, rows, first, last - first, start, int(before[last]) - start)
         _add_lengths.over(last - first)(piece.product.row_starts, lengths[first + 1 :])
         found.append(piece)
+        if sum(len(each.rows) for each in found) > most:
+            raise FillError
         start = int(before[last])
     return found
 
@@ -167,13 +175,13 @@ def insert(found: list[Piece], C: BlockRows) -> None:
         _insert.over(len(piece.product.values))(piece, C)
 
 
-def multiply(A: BlockRows, B: BlockRows) -> BlockRows:
+def multiply(A: BlockRows, B: BlockRows, most: float) -> BlockRows:
     """Return the product."""
     device = A.values.device
     lengths = transfer.zeros(device, A.height + 1, np.int64)
     chosen = Buffer.empty(device, A.height, np.int32)
     transfer.fill(chosen, 1)
-    found = pieces(A, B, chosen, lengths) if len(A.columns) and len(B.columns) else []
-    C = allocate_rows(lengths, B.width, A.values.dtype, A.tall, B.wide)
+    found = pieces(A, B, chosen, lengths, most) if len(A.columns) and len(B.columns) else []
+    C = allocate_rows(lengths, B.width, A.values.dtype, A.tall, B.wide, most)
     insert(found, C)
     return C

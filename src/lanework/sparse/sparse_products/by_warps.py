@@ -54,7 +54,7 @@ def _insert(table: Array, bits: int, column: Scalar) -> bool:
     slot = int(np.uint32(column) * np.uint32(_GOLDEN) >> np.uint32(32 - bits))
     while True:
         old = atomic.compare_exchange(table, slot, _EMPTY, column)
-        if old == _EMPTY or old == column:  # noqa: PLR1714
+        if old == _EMPTY or old == column:
             return old == _EMPTY
         slot = slot + 1 & (1 << bits) - 1
 
@@ -147,21 +147,21 @@ def _add_up(A: BlockRows, B: BlockRows, C: BlockRows, rows: Array) -> None:
         C.values[C.place(entry, p, q)] = totals[p]
 
 
-def suits(A: BlockRows, B: BlockRows) -> bool:
+def suits(B: BlockRows) -> bool:
     """Say whether the columns fit the hash set's slots."""
     return B.width < 1 << 31
 
 
-def multiply(A: BlockRows, B: BlockRows, ascending: bool) -> BlockRows:
-    """Return the product, whose columns ascend in any case."""
+def multiply(A: BlockRows, B: BlockRows, most: float) -> BlockRows:
+    """Return the product."""
     device = A.values.device
     turns = -(-A.height // (_WAVES * device.tuning.blocks_to_fill))
     blocks = -(-A.height // turns)
     lengths = transfer.zeros(device, A.height + 1, np.int64)
     heavy = transfer.zeros(device, A.height + 1, np.int32)
     _count.blocks(blocks, WARP)(A.pattern, B.pattern, turns, lengths[1:], heavy)
-    pieces = by_sorting.pieces(A, B, heavy, lengths) if transfer.read(heavy[-1:])[0] else []
-    C = allocate_rows(lengths, B.width, A.values.dtype, A.tall, B.wide)
+    pieces = by_sorting.pieces(A, B, heavy, lengths, most) if transfer.read(heavy[-1:])[0] else []
+    C = allocate_rows(lengths, B.width, A.values.dtype, A.tall, B.wide, most)
     rows = Buffer.empty(device, len(C.columns), index_type(A.height))
     if pieces:
         transfer.fill(rows, -1)

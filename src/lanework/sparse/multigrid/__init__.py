@@ -1,0 +1,1 @@
+"""Algebraic multigrid by smoothed aggregation, set up on the device."""

@@ -1,0 +1,115 @@
+"""The preconditioner ``amg``: its options, and what it shows of itself."""
+
+from __future__ import annotations
+
+from typing import Any, override
+
+import numpy as np
+
+from lanework.primitives.summation import widest_float
+from lanework.runtime import transfer
+from lanework.runtime.buffer import Buffer
+from lanework.runtime.operation import working_device
+from lanework.sparse.multigrid.coarsening import Coarsening, stored
+from lanework.sparse.multigrid.coarsest import DenseInverse
+from lanework.sparse.multigrid.levels import ROOTS
+from lanework.sparse.multigrid.modes import MOST_MODES, given_modes
+from lanework.sparse.multigrid.nodes import real_form
+from lanework.sparse.operators import MatrixOperator, Operator
+from lanework.sparse.preconditioners import Breakdown, Preconditioner, require_count
+from lanework.sparse.traits import Traits
+
+
+class Multigrid(Preconditioner):
+    """One V-cycle of smoothed aggregation.
+
+    Parameters
+    ----------
+    A, traits
+        A matrix that is definite, semidefinite, or unsymmetric with a definite symmetric part.
+    near_null_space
+        Of shape (n,) or (n, k): vectors that the matrix nearly annihilates away from the boundary,
+        such as `rigid_body_modes`. By default, a constant for each unknown of a node.
+    block_size
+        How many consecutive unknowns make a node. By default it is told from the matrix.
+    degree
+        Of the polynomial that smooths before and after each coarse correction, from 1 to 4.
+
+    Attributes
+    ----------
+    levels
+        From the finest down, each with its `rows` and `entries`.
+    block_size
+        As given or found.
+    """
+
+    name = "amg"
+
+    def __init__(
+        self,
+        A: MatrixOperator,
+        traits: Traits,
+        *,
+        near_null_space: Any = None,
+        block_size: int | None = None,
+        degree: int = 2,
+    ) -> None:
+        size, real = A.shape[0], widest_float(working_device())
+        self._parts = 2 if A.dtype.kind == "c" else 1
+        self.shape, self.symmetric = A.shape, traits.hermitian
+        self.dtype = np.promote_types(real, np.complex64) if self._parts == 2 else real
+        degree = require_count("degree", degree, max(ROOTS))
+        if block_size is not None:
+            block_size = require_count("block_size", block_size, MOST_MODES)
+            if size % block_size:
+                raise ValueError(f"block_size must divide the {size} rows, but it is {block_size}")
+        modes = None
+        if near_null_space is not None:
+            modes = given_modes(near_null_space, size, real, paired=self._parts == 2)
+        if traits.positive and traits.negative:
+            raise Breakdown("multigrid needs a definite matrix, but the diagonal has both signs")
+        finest: Operator = A
+        if self._parts == 2:
+            rows = real_form(A.rows, real)
+            finest, block_size = stored(rows), 2 * (block_size or 1)
+        else:
+            rows = A.rows._replace(values=transfer.converted(A.rows.values, real))
+        coarsening = Coarsening(-1 if traits.negative else 1, traits.hermitian, degree)
+        self.levels = [coarsening.finest(finest, rows, block_size, modes)]
+        while coarse := self.levels[-1].coarse:
+            self.levels.append(coarse.level)
+        self.block_size = (block_size or coarsening.block_size) // self._parts
+
+    @property
+    def operator_complexity(self) -> float:
+        """The entries of all levels over those of the finest."""
+        return sum(level.entries for level in self.levels) / max(self.levels[0].entries, 1)
+
+    @property
+    def grid_complexity(self) -> float:
+        """The unknowns of all levels over those of the finest."""
+        return sum(level.rows for level in self.levels) / max(self.levels[0].rows, 1)
+
+    @override
+    def apply(self, x: Buffer, y: Buffer) -> None:
+        if self._parts == 2:
+            x, y = x.view(np.finfo(x.dtype).dtype), y.view(np.finfo(y.dtype).dtype)
+        self.levels[0].apply(x, y)
+
+    @override
+    def __repr__(self) -> str:
+        total = max(sum(level.entries for level in self.levels), 1)
+        dense = isinstance(self.levels[-1].solver, DenseInverse)
+        lines = [
+            "amg, by smoothed aggregation",
+            f"levels:              {len(self.levels)}",
+            f"block size:          {self.block_size}",
+            f"operator complexity: {self.operator_complexity:.3f}",
+            f"grid complexity:     {self.grid_complexity:.3f}",
+            f"coarsest level:      {'inverted' if dense else 'smoothed'}",
+            "level     unknowns      entries",
+        ]
+        for number, level in enumerate(self.levels):
+            share = level.entries / total
+            lines.append(f"{number:5} {level.rows:12} {level.entries:12} {share:7.1%}")
+        return "\n".join(lines)
