@@ -29,7 +29,12 @@ from lanework.sparse.preconditioners.levels import (
     find_levels,
     in_sequence,
 )
-from lanework.sparse.preconditioners.patterns import first_from, split, symmetric_pattern
+from lanework.sparse.preconditioners.patterns import (
+    first_from,
+    makes_fill,
+    split,
+    symmetric_pattern,
+)
 from lanework.sparse.preconditioners.schedule import Schedule
 from lanework.sparse.preconditioners.triangular import Factored, Passage, Triangle
 from lanework.sparse.traits import Traits
@@ -41,8 +46,9 @@ _ROUNDING = 256
 # A list is searched by bisection where it is so many times as long as the one it is compared with.
 _LOPSIDED = 16
 _COLORS = 32
-_LEAST_COLORED_ROWS = 1 << 15
-_LEAST_COLORED_WIDTH = 16
+# Colours pay where the natural order has more levels than this, unless they are as narrow as those of
+# a thin band, which it factorises almost exactly.
+_FEW_LEVELS, _NARROW = 128, 4
 
 
 @func
@@ -167,19 +173,16 @@ def _arrange(graph: CompressedRows, ordering: str) -> tuple[Arrangement, Buffer,
     so the factors are nearly as good, and there are about as many levels as colours.
     """
     device, size = graph.columns.device, graph.height
-    colors = transfer.zeros(device, size, np.int32)
-    if not size or (ordering == "auto" and size < _LEAST_COLORED_ROWS):
-        ordering = "natural"
-    if ordering != "natural" or (size and not device.tuning.serial_blocks):
-        levels, depth = find_levels(graph, colors, 1)
-        # Narrow levels mean a narrow band, which the natural order factorises almost exactly.
-        pays = 2 * _COLORS < depth <= size // _LEAST_COLORED_WIDTH
-        if ordering == "multicolor" or (ordering == "auto" and pays):
-            _color.over(size)(levels, _COLORS, colors)
-            return by_level(*find_levels(graph, colors, _COLORS)), colors, "multicolor"
-        if not device.tuning.serial_blocks:
-            return by_level(levels, depth), colors, "natural"
-    return in_sequence(colors), colors, "natural"
+    colors, serial = transfer.zeros(device, size, np.int32), device.tuning.serial_blocks
+    if not size or (serial and ordering == "natural"):
+        return in_sequence(colors), colors, "natural"
+    levels, depth = find_levels(graph, colors, 1)
+    if ordering == "multicolor" or (
+        ordering == "auto" and _FEW_LEVELS < depth <= size // _NARROW and makes_fill(graph)
+    ):
+        _color.over(size)(levels, _COLORS, colors)
+        return by_level(*find_levels(graph, colors, _COLORS)), colors, "multicolor"
+    return in_sequence(colors) if serial else by_level(levels, depth), colors, "natural"
 
 
 class IncompleteLU(Factored):

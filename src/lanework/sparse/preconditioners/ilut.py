@@ -22,7 +22,7 @@ from lanework.sparse.preconditioners.threshold.minimum_degree import minimum_deg
 from lanework.sparse.preconditioners.triangular import Factored, Passage, Triangle, starts_type
 from lanework.sparse.traits import Traits
 
-_FILL_FACTOR = 10.0
+_FILL_FACTOR = 20.0
 # While they grow and are rearranged, the factors are in memory up to three times.
 _SHARE_OF_MEMORY = 6
 
@@ -130,16 +130,16 @@ class ThresholdLU(Factored):
         self.dtype, self._entries, device = floating_type(A), A.rows.entries, working_device()
         dtype = np.promote_types(self.dtype, np.float64)
         starts = transfer.read(A.rows.row_starts).astype(np.int64)
-        columns = transfer.read(A.rows.columns)
+        columns = transfer.read(A.rows.columns).astype(np.int32, copy=False)
         values = transfer.read(A.rows.values).astype(dtype, copy=False)
         if not np.isfinite(values).all():
             raise Breakdown("the matrix has NaN or infinite entries")
 
         matching = match(starts, columns, values)
-        order, fill = minimum_degree(starts, _inverse(matching.columns)[columns])
+        order, first_dense, fill = minimum_degree(starts, _inverse(matching.columns)[columns])
         planned = matching.columns[order]
         scales = matching.row_scales, matching.column_scales[planned]
-        source = Source(starts, _inverse(planned)[columns], values, *scales, order)
+        source = Source(starts, _inverse(planned)[columns], values, *scales, order, first_dense)
         complete, most = rules[:2] == (0, math.inf), _most_entries(device, dtype)
         expected = fill if complete else min(fill, int(_FILL_FACTOR) * len(values) // 2)
         factors = (

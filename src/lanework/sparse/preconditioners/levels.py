@@ -103,8 +103,9 @@ def _pass_wide_level(wave: _Wave) -> None:
 
 
 @kernel(checked=False)
-def _pass_in_turn(graph: CompressedRows, colors: Array, order: Array, wave: _Wave) -> None:
-    depth = 0
+def _pass_in_turn(wave: _Wave, order: Array) -> None:
+    """Take rows in the order of elimination, in which the later ones still have the level -1."""
+    graph, depth = wave.graph, 0
     for row in order:
         level = 0
         for other in graph.columns[graph.row_starts[row] : graph.row_starts[row + 1]]:
@@ -122,7 +123,7 @@ def find_levels(graph: CompressedRows, colors: Buffer, count: int) -> tuple[Buff
     if device.tuning.serial_blocks:
         transfer.fill(levels, -1)
         order = sorted_rows(colors, count)[1] if count > 1 else in_sequence(levels).order
-        _pass_in_turn.blocks(1, 1)(graph, colors, order, wave)
+        _pass_in_turn.blocks(1, 1)(wave, order)
     else:
         _begin.over(size)(wave)
         threads, tuning = team_threads(device), device.tuning

@@ -81,6 +81,26 @@ def symmetric_pattern(A: CompressedRows) -> CompressedRows:
 
 
 @kernel(checked=False)
+def _find_fill(graph: CompressedRows, found: Array) -> None:
+    row, stop = index(), graph.row_starts[index() + 1]
+    first = first_from(graph.columns, graph.row_starts[row], stop, row + 1)
+    for entry in range(first + 1, first if atomic.load(found, 0) else stop):
+        if graph.find(graph.columns[first], graph.columns[entry]) < 0:
+            atomic.store(found, 0, 1)
+            break
+
+
+def makes_fill(graph: CompressedRows) -> bool:
+    """Say whether elimination in the natural order adds to a symmetric pattern.
+
+    It does not if each row's first later neighbour is a neighbour of all its other later ones.
+    """
+    found = transfer.zeros(graph.columns.device, 1, np.int32)
+    _find_fill.over(graph.height)(graph, found)
+    return bool(transfer.read(found)[0])
+
+
+@kernel(checked=False)
 def _count_sides(graph: CompressedRows, colors: Array, order: Array, lengths: Array) -> None:
     row = order[index()]
     before = after = 0

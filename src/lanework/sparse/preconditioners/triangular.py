@@ -79,8 +79,10 @@ class _Substitution(NamedTuple):
             for k in slots:
                 piece = multiply_add(values[k], known[k], piece) if k < left else piece
             total -= piece
-            for other in range(1, team):
-                total -= warp.shuffle(piece, lane() + other)
+            for half in (1, 2, 4, 8, 16):
+                if team > half:
+                    for other in unroll(half, 2 * half):
+                        total -= warp.shuffle(piece, lane() + other)
             start, left = start + PIECE * team, left - PIECE * team
         if inside and member == 0:
             self.x[row] = total

@@ -24,6 +24,8 @@ from lanework.sparse.preconditioners.triangular import Triangle
 _NOISE = 2.0**-50
 _FINEST_TOLERANCE = 2.0**-40
 _RELAXATION = 0.9
+# A pivot in a dense column would spread its row over all the others, so it counts for less.
+_DENSE_HANDICAP = 2.0**-10
 
 
 class Rules(NamedTuple):
@@ -43,6 +45,7 @@ class Source(NamedTuple):
     row_scales: Array
     column_scales: Array
     order: Array
+    first_dense: int
 
 
 class Factors(NamedTuple):
@@ -211,8 +214,10 @@ def _advance(
         pivot = wanted = work.wanted[label]
         largest = 0.0
         for column in work.spare[:spare]:
-            if largest_part(work.values[column]) > largest:
-                pivot, largest = column, largest_part(work.values[column])
+            claim = largest_part(work.values[column])
+            claim *= _DENSE_HANDICAP if column >= source.first_dense and column != wanted else 1
+            if claim > largest:
+                pivot, largest = column, claim
         if largest <= _NOISE * peak:
             for column in work.spare[:spare]:
                 work.values[column] = 0

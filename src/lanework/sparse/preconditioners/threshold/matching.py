@@ -25,7 +25,11 @@ _OCTAVE = 16
 _FAR = 1 << 30
 # The diagonal counts as so much larger than it is, since to leave it spoils a symmetric pattern.
 _DIAGONAL_BONUS = 2 * _OCTAVE
-_MOST_SWEEPS = 12
+_MOST_SWEEPS, _BALANCED = 30, 1.1
+_TINY = 2.0**-1000
+# A path may be this much longer than the shortest. That doubles whenever the searches have visited
+# the matrix so many times over, since to insist on the best can take quadratic time.
+_LENIENCE, _VISITS = _OCTAVE // 2, 10
 # Along a long path the duals can grow without bound. Scales so far from the equilibrating ones would
 # call entries small that are not.
 _WIDEST_CORRECTION = 40 * _OCTAVE
@@ -72,31 +76,36 @@ class _Search(NamedTuple):
     heap: Array
 
 
+@func
+def _reciprocal(total: float) -> float:
+    return 1 / min(max(total, _TINY), 1 / _TINY) if total > 0 else 1.0
+
+
+@serial(checked=False)
+def _balance(problem: _Assignment, values: Array, scales: Array, sums: Array) -> float:
+    """Make the rows add up to 1, and then the columns. Return the greatest change in a column."""
+    columns, row_scales, column_scales = problem.columns, scales[0], scales[1]
+    sums[:] = 0
+    for row in range(len(sums)):
+        total, places = 0.0, (problem.starts[row], problem.starts[row + 1])
+        for place in range(*places):
+            total += largest_part(values[place]) * column_scales[columns[place]]
+        scale = row_scales[row] = _reciprocal(total)
+        for place in range(*places):
+            sums[columns[place]] += largest_part(values[place]) * scale
+    farthest = 1.0
+    for column in range(len(sums)):
+        scale = _reciprocal(sums[column])
+        farthest = max(farthest, scale / column_scales[column], column_scales[column] / scale)
+        column_scales[column] = scale
+    return farthest
+
+
 @serial(checked=False)
 def _find_costs(values: Array, costs: Array) -> None:
     for place in range(len(values)):
         size = largest_part(values[place])
         costs[place] = round(-_OCTAVE * math.log2(size)) if size > 0 else _FAR
-
-
-@serial(checked=False)
-def _equilibrate(problem: _Assignment, least: Array) -> int:
-    """Halve the logarithm of each row's and column's largest entry, and return the farthest."""
-    least[:] = _FAR
-    farthest = 0
-    for row in range(len(least)):
-        best = _FAR
-        for place in range(problem.starts[row], problem.starts[row + 1]):
-            slack, column = problem.slack(row, place), problem.columns[place]
-            best, least[column] = min(best, slack), min(least[column], slack)
-        if best < _FAR:
-            problem.row_duals[row] += best >> 1
-            farthest = max(farthest, abs(best))
-    for column in range(len(least)):
-        if least[column] < _FAR:
-            problem.column_duals[column] += least[column] >> 1
-            farthest = max(farthest, abs(least[column]))
-    return farthest
 
 
 @serial(checked=False)
@@ -127,8 +136,10 @@ def _pair_greedily(problem: _Assignment, least: Array) -> None:
 
 
 @func
-def _shortest_path(problem: _Assignment, search: _Search, root: int) -> tuple[int, int, int, int]:
-    """Return the nearest free column or -1, its distance, the columns reached and the work."""
+def _shortest_path(
+    problem: _Assignment, search: _Search, root: int, lenience: int
+) -> tuple[int, int, int, int]:
+    """Return a near free column or -1, how far the search got, the columns reached and the work."""
     row, distance, goal, shortest = root, 0, -1, _FAR
     size = count = work = 0
     while row >= 0:
@@ -145,25 +156,30 @@ def _shortest_path(problem: _Assignment, search: _Search, root: int) -> tuple[in
                     size = push(search.heap, size, further << 32 | count)
                 count += 1
         row = -1
-        while row < 0 and size > 0 and search.heap[0] >> 32 < shortest:
+        while (
+            row < 0
+            and size > 0
+            and search.heap[0] >> 32 < (shortest - lenience if goal >= 0 else _FAR)
+        ):
             key, size = pop(search.heap, size)
             distance, column = key >> 32, int(search.reached[key & 0xFFFFFFFF])
             if search.distances[column] == distance:
                 row = int(problem.row_of[column])
-    return goal, shortest, count, work
+    return goal, min(shortest, search.heap[0] >> 32) if size else shortest, count, work
 
 
 @serial(checked=False)
-def _augment(problem: _Assignment, search: _Search, first: int) -> int:
-    """Pair the free rows from `first` on for one slice, and return where to go on."""
-    work = 0
+def _augment(problem: _Assignment, search: _Search, first: int, done: int) -> tuple[int, int]:
+    """Pair the free rows from `first` on for one slice. Return where to go on, and all work done."""
+    work, allowed = int(done), _VISITS * (len(problem.costs) + 8 * len(problem.row_of))
     for root in range(first, len(problem.column_of)):
-        if work > SLICE:
-            return root
+        if work - done > SLICE // 4:
+            return root, work
         if problem.column_of[root] >= 0:
             continue
-        goal, shortest, count, spent = _shortest_path(problem, search, root)
-        work += 4 * spent
+        lenience = _LENIENCE << min(work // allowed, 24)
+        goal, shortest, count, spent = _shortest_path(problem, search, root, lenience)
+        work += spent
         if goal < 0:
             # No later path can pass through these either, so they are closed for good.
             for column in search.reached[:count]:
@@ -172,7 +188,7 @@ def _augment(problem: _Assignment, search: _Search, first: int) -> int:
         problem.row_duals[root] += shortest
         for column in search.reached[:count]:
             gain = shortest - int(search.distances[column])
-            if gain > 0:
+            if gain > 0 and problem.row_of[column] >= 0:
                 problem.column_duals[column] -= gain
                 problem.row_duals[problem.row_of[column]] += gain
             search.distances[column] = _FAR
@@ -181,7 +197,7 @@ def _augment(problem: _Assignment, search: _Search, first: int) -> int:
             problem.row_of[goal] = row
             displaced, problem.column_of[row] = int(problem.column_of[row]), goal
             goal = displaced
-    return len(problem.column_of)
+    return len(problem.column_of), work
 
 
 def _powers_of_two(duals: Array) -> Array:
@@ -197,17 +213,20 @@ def match(starts: Array, columns: Array, values: Array) -> Matching:
     costs = np.empty(entries, np.int32)
     problem = _Assignment(starts, columns, costs, row_duals, column_duals, column_of, row_of)
     _find_costs(values, costs)
+    scales, sums = np.ones((2, size)), np.empty(size)
     for _ in range(_MOST_SWEEPS):
-        if _equilibrate(problem, least) <= _OCTAVE:
+        if _balance(problem, values, scales, sums) <= _BALANCED:
             break
-    balanced = row_duals.copy(), column_duals.copy()
+    balanced = np.empty((2, size), np.int32)
+    _find_costs(scales.ravel(), balanced.ravel())
+    row_duals[:], column_duals[:] = balanced = -balanced
     _pair_greedily(problem, least)
     if (column_of < 0).any():
         distances, sources = np.full((2, size), _FAR, np.int32)
         reached, heap = np.empty(entries, np.int32), np.empty(entries, np.int64)
-        search, row = _Search(distances, sources, reached, heap), 0
+        search, row, work = _Search(distances, sources, reached, heap), 0, 0
         while row < size:
-            row = _augment(problem, search, row)
+            row, work = _augment(problem, search, row, work)
     unpaired = np.flatnonzero(column_of < 0)
     column_of[unpaired] = np.flatnonzero(row_of < 0)
     if size and np.ptp(column_duals - balanced[1]) > _WIDEST_CORRECTION:

@@ -22,9 +22,13 @@ _END, _LEFT, _LOWEST, _PIVOTS, _STAMP, _FILL = range(6)
 
 
 class Ordering(NamedTuple):
-    """The variables in order, and the entries of one triangle of a complete factorisation."""
+    """The variables in `order`, where those from `first_dense` on have very many neighbours.
+
+    One triangle of a complete factorisation has at most `fill` entries.
+    """
 
     order: Array
+    first_dense: int
     fill: int
 
 
@@ -341,9 +345,9 @@ def minimum_degree(starts: Array, columns: Array) -> Ordering:
         pivots=full(0),
     )
     _connect(starts, columns, graph, max(16, 10 * math.isqrt(size)))
-    first_element = int(counters[_END])
+    first_element, first_dense = int(counters[_END]), int(counters[_LEFT])
     while counters[_LEFT]:
         _eliminate(graph, first_element)
     order = full(0)
     _postorder(graph, order)
-    return Ordering(order, int(counters[_FILL]))
+    return Ordering(order, first_dense, int(counters[_FILL]))
