@@ -1,27 +1,19 @@
-"""The formats that store diagonals."""
+"""The format ``dia``."""
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 from lanework.sparse import Matrix, gallery
+from tests.sparse.row_order import product
 from tests.sparse.support import (
     assert_multiplies_as_scipy,
     assert_same_bits,
     banded,
     few_values,
-    line,
     noise,
-    scattered,
     with_values,
 )
-
-each_format = pytest.mark.parametrize("format", ["dia", "sell"])
-
-
-def test_auto_chooses_diagonals_only_where_they_are_full():
-    assert Matrix(line(100)).format == "dia"
-    assert Matrix(scattered(1000, 1000)).format == "sell"
-    assert Matrix(scattered(40, 40, per_row=1)).format == "sell"
 
 
 def nearly_symmetric():
@@ -59,17 +51,38 @@ def test_each_kind_of_plane(name):
     make, row_bytes = STENCILS[name]
     A = make()
     assert_multiplies_as_scipy(A, "dia")
-    assert_multiplies_as_scipy(A, "sell")
     compact = assert_multiplies_as_scipy(A, "dia", "opaque")
     assert compact.nbytes // 4096 == row_bytes + 1
+    for found in (compact.to_scipy(), Matrix(A, "dia").to_scipy()):
+        np.testing.assert_array_equal(found.indices, A.indices)
+        assert_same_bits(found.data, A.data)
 
 
-@pytest.mark.parametrize("count", [9, 33])
+@pytest.mark.parametrize("count", [9, 33, 70])
 def test_more_diagonals_than_a_mask_has_bits(count):
     assert_multiplies_as_scipy(banded(150, 150, np.arange(count) * 2 - count), "dia")
 
 
-@each_format
-def test_a_matrix_made_for_one_device_multiplies_on_another(format):
+def test_a_matrix_made_for_one_device_multiplies_on_another():
     A, x = symmetric_with_few_values(), noise(4096)
-    assert_same_bits(Matrix(A, format, "opaque") @ x, A @ x)
+    assert_same_bits(Matrix(A, "dia", "opaque") @ x, A @ x)
+
+
+def test_an_update_may_end_a_constant_diagonal_or_the_symmetry():
+    A, x = gallery.poisson(16), noise(4096)
+    M = Matrix(A, "dia")
+    for B in (gallery.poisson(16, variable=True), nearly_symmetric()):
+        M.update(B.data)
+        assert_same_bits(M @ x, B @ x)
+
+
+@pytest.mark.parametrize("dtype", [np.complex128, pytest.param("F", marks=pytest.mark.thorough)])
+def test_complex_diagonals_are_constant_only_if_both_parts_are(dtype):
+    rows, x = 4096, noise(4096).astype(dtype)
+    varying = 2 + 1j * noise(rows - 1)
+    A = scipy.sparse.diags_array([varying, 3 - 1j, varying], offsets=[-1, 0, 1], shape=(rows, rows))
+    A = A.tocsr().astype(dtype)
+    M = Matrix(A, "dia")
+    assert M.nbytes <= rows * (2 * A.dtype.itemsize + 1)
+    np.testing.assert_array_equal(M @ x, product(A, x), strict=True)
+    np.testing.assert_array_equal(M.to_scipy().data, A.data, strict=True)

@@ -14,16 +14,6 @@ from lanework.runtime.arguments import leaves
 from lanework.runtime.buffer import Buffer
 from lanework.sparse.compressed import CompressedRows
 
-LONGEST_SHORT_ROW = 128
-SEGMENT = 1024
-MOST_DIAGONALS = 128
-
-PART = 8
-"""In a conversion, a thread takes so many of a row's entries, and its block takes the others.
-
-With whole rows, the threads of a GPU's multiprocessor would have more in use than its cache holds.
-"""
-
 FORMATS = {
     "csr": "csr:build_csr",
     "coo": "csr:build_coo",

@@ -8,41 +8,53 @@ One bit for each row and diagonal says whether the entry is there. A diagonal's 
   neighbouring row has just brought into the cache.
 
 So a row of a 27-point stencil takes 4 bytes with constant coefficients and 116 with varying ones,
-where CSR takes 328.
+where CSR takes 328. The product is unrolled over the diagonals. Where they are too many for that,
+or mostly empty, they are stored as in ``bdia``, which leaves out their empty stretches.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from lanework.lang import atomic
 from lanework.lang.function import func
-from lanework.lang.intrinsics import index, local, unroll
+from lanework.lang.intrinsics import (
+    bitcast,
+    block_index,
+    block_shape,
+    index,
+    popcount,
+    thread_index,
+    unroll,
+)
 from lanework.lang.types import WARP, Array, Const, Scalar
 from lanework.primitives.distinct import unique
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
-from lanework.runtime.kernel import kernel
+from lanework.runtime.kernel import Kernel, kernel
 from lanework.sparse.compressed import CompressedRows, index_type, row_numbers
-from lanework.sparse.formats import MOST_DIAGONALS, PART
 from lanework.sparse.formats.block_diagonals import BlockDiagonals, explodes, refusal
 from lanework.sparse.formats.lines import build_lines, plan_lines
-from lanework.sparse.formats.survey import Survey, survey
-from lanework.sparse.formats.values import (
-    Values,
-    Words,
-    allocate_values,
-    as_words,
-    find_dictionary,
-    times,
-)
+from lanework.sparse.formats.order import times
+from lanework.sparse.formats.survey import MOST_DIAGONALS, PART, Survey, survey
+from lanework.sparse.formats.values import Values, Words, allocate_values, as_words, find_dictionary
+
+FEW_SLOTS = 1 << 27
+"""Whole diagonals with no more slots than this are never refused."""
 
 # An absent entry costs a product nearly as much time as one that is there.
 _MOST_PADDING = 3
-FEW_SLOTS = 1 << 27
+_ALWAYS_UNROLLED = 16
+# Beyond so many, a loop is as fast and compiles sooner, unless the values can take fewer bytes.
+_MOST_PLAIN = 40
 _INDEX_BYTES = 4
 _CONSTANT, _STORED, _MIRRORED = "csm"
+# The columns of the table that describes each diagonal to a conversion. A number that does not
+# apply is -1.
+_OFFSET, _OWN_PLANE, _MIRRORED_PLANE, _CONSTANT_NUMBER = range(4)
 
 
 class Diagonals(NamedTuple):
@@ -54,35 +66,20 @@ class Diagonals(NamedTuple):
     constants: tuple[Scalar, ...]
     sources: Const[str]
 
-    @func
-    def row_sum(self, row: int, term: Any, x: Any, kind: Any) -> Scalar:
-        """Add up a row's terms in a scalar type."""
-        total, count = kind(0), len(self.offsets)
-        masks = tuple(self.present[part, row] for part in unroll(-(-count // PART)))
-        for d in unroll(count):
-            column, there = row + self.offsets[d], masks[d // PART] & 1 << d % PART != 0
-            if self.sources.startswith(_CONSTANT, d):
-                value = kind(self.constants[self.sources.count(_CONSTANT, 0, d)])
-            elif self.sources.startswith(_STORED, d):
-                value = kind(self.values.get((self.sources.count(_STORED, 0, d), row)))
-            else:
-                plane = self.sources.count(_STORED, 0, count - 1 - d)
-                value = kind(self.values.get((plane, column))) if there else kind(0)
-            if there:
-                total += term(value, column, row, x)
-        return total
-
     def row_totals(self, x: Buffer, y: Buffer) -> Any:
         """Return what gives each row's total."""
         return _Totals(self, x, y.dtype.type)
 
     def refilled(self, source: CompressedRows) -> Diagonals | BlockDiagonals:
-        """Return the same pattern with other values."""
+        """Return the same pattern with other values, which may be constant or symmetric or not."""
         return build_diagonals(source)
 
     def extract(self, into: CompressedRows) -> None:
         """Write the columns and the values."""
-        _extract.over(into.height)(self, into)
+        device = self.present.device
+        table = transfer.write(_table(self.offsets, self.sources), device)
+        constants = transfer.write(np.array(self.constants, into.values.dtype), device)
+        _by_parts(_extract, self.present)(self.present, self.values, constants, table, into)
 
 
 class _Totals(NamedTuple):
@@ -92,62 +89,128 @@ class _Totals(NamedTuple):
 
     @func
     def total(self, row: int) -> Scalar:
-        return self.A.row_sum(row, times, self.x, self.kind)
+        A, kind = self.A, self.kind
+        total, count = kind(0), len(A.offsets)
+        masks = tuple(A.present[part, row] for part in unroll(-(-count // PART)))
+        for d in unroll(count):
+            column, there = row + A.offsets[d], masks[d // PART] & 1 << d % PART != 0
+            if A.sources.startswith(_CONSTANT, d):
+                value = kind(A.constants[A.sources.count(_CONSTANT, 0, d)])
+            elif A.sources.startswith(_STORED, d):
+                value = kind(A.values.get((A.sources.count(_STORED, 0, d), row)))
+            else:
+                plane = A.sources.count(_STORED, 0, count - 1 - d)
+                value = kind(A.values.get((plane, column))) if there else kind(0)
+            if there:
+                total += times(value, self.x[column], kind)
+        return total
+
+
+def _table(offsets: tuple[int, ...], sources: str) -> Any:
+    table = np.full((len(offsets), 4), -1, np.int64)
+    table[:, _OFFSET] = offsets
+    for d, letter in enumerate(sources):
+        if letter == _MIRRORED:
+            table[d, _MIRRORED_PLANE] = sources.count(_STORED, 0, len(sources) - 1 - d)
+        else:
+            column = _OWN_PLANE if letter == _STORED else _CONSTANT_NUMBER
+            table[d, column] = sources.count(letter, 0, d)
+    return table
+
+
+def _by_parts(launched: Kernel[...], present: Buffer) -> Any:
+    """Return the launcher of a kernel that goes through `_own_parts`."""
+    device, (parts, rows) = present.device, present.shape
+    if device.tuning.serial_blocks:
+        return launched.blocks((rows // WARP, 1), (1, 1))
+    return launched.blocks((rows // WARP, 1), (2 if parts <= 2 else 4, WARP))
 
 
 @func
-def _write_entry(value: Scalar, column: int, row: int, x: Any) -> Scalar:
-    into, entry = x
-    into.columns[entry[0]], into.values[entry[0]] = column, value
-    entry[0] += 1
-    return value
+def _own_parts(present: Array) -> Iterator[tuple[int, int]]:
+    """Yield a thread's share of the parts of its block's 32 rows, each with its row."""
+    for part in range(thread_index()[0], len(present), block_shape()[0]):
+        for lane in range(thread_index()[1], WARP, block_shape()[1]):
+            yield part, block_index()[0] * WARP + lane
 
 
-@kernel(checked=False)
-def _extract(A: Diagonals, into: CompressedRows) -> None:
-    entry = local(1, np.int64)
-    entry[0] = into.row_starts[index()]
-    A.row_sum(index(), _write_entry, (into, entry), into.values.dtype.type)
-
-
-@kernel(checked=False)
-def _fill(source: Words, table: Array, present: Array, values: Values, unequal: Array) -> None:
-    """Fill the planes; or, given a flag, set it if a mirrored value differs from its plane's.
-
-    The table holds each diagonal's offset, the plane that it fills, and the plane that it mirrors.
-    """
-    warp, part, lane = index()
-    row, rows, first = warp * WARP + lane, len(source.row_starts) - 1, part * PART
+@func
+def _first_entry(source: Any, row: int, part: int, table: Array) -> tuple[int, int]:
+    """Return a row's first entry on a part's diagonals or later ones, and where the row stops."""
+    rows = len(source.row_starts) - 1
     start, stop = int(source.row_starts[min(row, rows)]), int(source.row_starts[min(row + 1, rows)])
-    entry, mask = min(start + first, stop), 0
-    while entry > start and source.columns[entry - 1] >= row + table[first, 0]:
+    entry = min(start + part * PART, stop)
+    while entry > start and source.columns[entry - 1] >= row + table[part * PART, _OFFSET]:
         entry -= 1
-    for d in range(first, min(first + PART, len(table))):
-        column, own, mirrored = row + table[d, 0], table[d, 1], table[d, 2]
-        there = entry < stop and source.columns[entry] == column
-        if unequal is not None:
-            if mirrored >= 0 and there:  # noqa: SIM102
-                if values.stored[mirrored, column] != values.encode(source.words[entry]):
-                    unequal[0] = True
-        elif own >= 0:
-            values.stored[own, row] = values.encode(source.words[entry]) if there else 0
-        mask |= int(there) << d % PART
-        entry += int(there)
-    if unequal is None:
+    return entry, stop
+
+
+@kernel(checked=False)
+def _fill(source: Words, table: Array, present: Array, values: Values) -> None:
+    for part, row in _own_parts(present):
+        entry, stop = _first_entry(source, row, part, table)
+        mask = 0
+        for d in range(part * PART, min(part * PART + PART, len(table))):
+            there = entry < stop and source.columns[entry] == row + table[d, _OFFSET]
+            if table[d, _OWN_PLANE] >= 0:
+                word = values.encode(source.words[entry]) if there else values.blank()
+                values.stored[table[d, _OWN_PLANE], row] = word
+            mask |= int(there) << d % PART
+            entry += int(there)
         present[part, row] = np.uint8(mask)
 
 
+@func
+def _differ(a: Scalar, b: Scalar) -> Scalar:
+    if a.dtype.kind != "c":
+        return a != b
+    pairs = (a.real, b.real), (a.imag, b.imag)
+    return any(bitcast(u, np.uint64) != bitcast(v, np.uint64) for u, v in pairs)
+
+
+@kernel(checked=False)
+def _compare(source: Words, table: Array, present: Array, values: Values, unequal: Array) -> None:
+    """Set a flag if a mirrored value differs from its plane's."""
+    for part, row in _own_parts(present):
+        if table[part * PART, _OFFSET] >= 0 or atomic.load(unequal, 0):
+            return
+        entry, _ = _first_entry(source, row, part, table)
+        for d in range(part * PART, min(part * PART + PART, len(table))):
+            if int(present[part, row]) >> d % PART & 1:
+                plane, column = table[d, _MIRRORED_PLANE], row + table[d, _OFFSET]
+                word = values.encode(source.words[entry])
+                if plane >= 0 and _differ(values.stored[plane, column], word):
+                    atomic.store(unequal, 0, 1)
+                entry += 1
+
+
+@kernel(checked=False)
+def _extract(
+    present: Array, values: Values, constants: Array, table: Array, into: CompressedRows
+) -> None:
+    for part, row in _own_parts(present):
+        entry = int(into.row_starts[min(row, len(into.row_starts) - 1)])
+        for earlier in range(part):
+            entry += popcount(np.uint32(present[earlier, row]))
+        mask = int(present[part, row])
+        for d in range(part * PART, min(part * PART + PART, len(table))):
+            if mask >> d % PART & 1:
+                offset, own, mirrored, constant = table[d]
+                place = (own, row) if own >= 0 else (mirrored, row + offset)
+                into.columns[entry] = row + offset
+                into.values[entry] = constants[constant] if constant >= 0 else values.get(place)
+                entry += 1
+
+
 def objection(source: Words, found: Survey, compact: bool) -> str | None:
-    """Say why a matrix cannot be stored by diagonals or, with `compact`, should not be."""
-    if source.words.dtype.kind == "c":
-        return "its values are complex128"
+    """Say why a matrix cannot be stored in whole diagonals or, with `compact`, should not be."""
     if found.diagonals is None:
         return f"its entries lie on more than {MOST_DIAGONALS} diagonals"
     rows, size = len(source.row_starts) - 1, source.words.dtype.itemsize
-    planes = list(found.diagonals.values()).count(None)
+    count, planes = len(found.diagonals), list(found.diagonals.values()).count(None)
     larger = planes * rows * size > found.entries * (size + _INDEX_BYTES)
-    padded = len(found.diagonals) * rows
-    if compact and (larger or not 0 < padded <= _MOST_PADDING * found.entries):
+    empty = not 0 < count * rows <= _MOST_PADDING * found.entries
+    if (empty or larger) if compact else empty and count > _ALWAYS_UNROLLED:
         return "its diagonals are mostly empty"
     return None
 
@@ -157,21 +220,19 @@ def _offsets(columns: Array, rows: Array, offsets: Array) -> None:
     offsets[index()] = columns[index()] - rows[index()]
 
 
-def count_diagonals(source: CompressedRows) -> int:
-    """Return the number of diagonals that have entries, however many they are."""
-    offsets = Buffer.empty(source.columns.device, source.entries, index_type(max(source.shape)))
-    _offsets.over(source.entries)(source.columns, row_numbers(source), offsets)
-    return len(unique(offsets, device=offsets.device))
+def _refuse_padding(source: CompressedRows, found: Survey) -> None:
+    """Raise if whole diagonals would be too many for the entries."""
+    rows, entries = source.height, source.entries
+    count = min(entries, sum(source.shape)) if found.diagonals is None else len(found.diagonals)
+    if found.diagonals is None and explodes(count * rows, entries, FEW_SLOTS):
+        offsets = Buffer.empty(source.columns.device, entries, index_type(max(source.shape)))
+        _offsets.over(entries)(source.columns, row_numbers(source), offsets)
+        count = len(unique(offsets, device=offsets.device))
+    if explodes(count * rows, entries, FEW_SLOTS):
+        raise refusal("dia", f"it has {count:,} diagonals", count * rows, entries)
 
 
 def _in_blocks(source: CompressedRows) -> BlockDiagonals:
-    """Store many diagonals as ``bdia`` does, which leaves out their empty stretches."""
-    most = min(source.entries, sum(source.shape))
-    if explodes(most * source.height, source.entries, FEW_SLOTS):
-        count = count_diagonals(source)
-        if explodes(count * source.height, source.entries, FEW_SLOTS):
-            layout = f"it has {count:,} diagonals"
-            raise refusal("dia", layout, count * source.height, source.entries)
     return BlockDiagonals(build_lines(source, *plan_lines(source, WARP, depth=1, slope=1)))
 
 
@@ -179,38 +240,38 @@ def build_diagonals(matrix: CompressedRows) -> Diagonals | BlockDiagonals:
     """Convert a matrix."""
     source, dtype = as_words(matrix), matrix.values.dtype
     found = survey(source)
-    if objection(source, found, compact=False):
+    _refuse_padding(matrix, found)
+    if found.diagonals is None or objection(source, found, compact=False):
         return _in_blocks(matrix)
-    assert found.diagonals is not None
-    device, rows = source.words.device, len(source.row_starts) - 1
-    offsets = tuple(found.diagonals)
+    device, rows, offsets = source.words.device, matrix.height, tuple(found.diagonals)
     varying = [offset for offset, word in found.diagonals.items() if word is None]
     words = [word for word in found.diagonals.values() if word is not None]
-    constants = tuple(np.array(words, source.words.dtype).view(dtype))
-    warps, parts, stored = -(-rows // WARP), -(-len(offsets) // PART), len(varying) * rows
-    dictionary = find_dictionary(source.words[: found.entries], stored)
-    present = Buffer.empty(device, (parts, warps * WARP), np.uint8)
-    launch = _fill.over((warps, parts, WARP))
+    as_bytes = b"".join(word.to_bytes(dtype.itemsize, "little") for word in words)
+    constants = tuple(np.frombuffer(as_bytes, dtype.newbyteorder("<")))
+    dictionary = find_dictionary(source.words, len(varying) * rows)
+    present = Buffer.empty(device, (-(-len(offsets) // PART), -(-rows // WARP) * WARP), np.uint8)
 
     def fill(mirrored: set[int]) -> Diagonals | None:
-        planes = {o: plane for plane, o in enumerate(o for o in varying if o not in mirrored)}
-        lines = [(o, planes.get(o, -1), planes[-o] if o in mirrored else -1) for o in offsets]
-        table = transfer.write(np.array(lines, np.int64).reshape(-1, 3), device)
-        values = allocate_values((len(planes), warps * WARP), source.words, dictionary)
-        launch(source, table, present, values, None)
+        sources = "".join(
+            _MIRRORED if o in mirrored else _STORED if o in varying else _CONSTANT for o in offsets
+        )
+        table = transfer.write(_table(offsets, sources), device)
+        shape = sources.count(_STORED), present.shape[1]
+        values = allocate_values(shape, source.words, dictionary)
+        _by_parts(_fill, present)(source, table, present, values)
         if mirrored:
-            unequal = transfer.zeros(device, 1, bool)
-            launch(source, table, present, values, unequal)
+            unequal = transfer.zeros(device, 1, np.int32)
+            _by_parts(_compare, present)(source, table, present, values, unequal)
             if transfer.read(unequal)[0]:
                 return None
-        kinds = [
-            _STORED if o in planes else _MIRRORED if o in mirrored else _CONSTANT for o in offsets
-        ]
-        return Diagonals(present, values.view(dtype), offsets, constants, "".join(kinds))
+        return Diagonals(present, values.view(dtype), offsets, constants, sources)
 
-    large = stored * dtype.itemsize > device.tuning.cache_bytes
+    large = len(varying) * rows * dtype.itemsize > device.tuning.cache_bytes
     symmetric = large and rows == source.width and offsets == tuple(-o for o in reversed(offsets))
     built = symmetric and fill({o for o in varying if o < 0 and -o in varying})
+    plain = not built and dictionary is None and 2 * len(varying) > len(offsets)
+    if plain and len(offsets) > _MOST_PLAIN:
+        return _in_blocks(matrix)
     built = built or fill(set())
     assert built
     return built

@@ -46,12 +46,6 @@ def _bits(values: Buffer) -> Buffer:
     return values.view(f"u{values.dtype.itemsize}") if values.dtype.itemsize <= 8 else values
 
 
-@func
-def times(value: Scalar, column: int, row: int, x: Array) -> Scalar:
-    """The term of ``A @ x``."""
-    return value * value.dtype.type(x[column])
-
-
 class Values(NamedTuple):
     """`stored` holds codes into `dictionary`, or the values themselves if that is None.
 
