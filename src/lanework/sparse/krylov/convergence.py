@@ -64,7 +64,7 @@ class Driver:
         self.norms: list[float] = []
         self.flaw: str | None = None
         self.stop = Stop.NOT_YET
-        self._whole, self._went_astray = math.inf, False
+        self._whole = math.inf
 
     def measure(self, at_zero: bool = False) -> list[float]:
         """Recompute the residual."""
@@ -102,8 +102,7 @@ class Driver:
             excess = max(norm / (bound or 1) for norm, bound in pairs if not norm <= bound)
             fruitless = 0 if excess < _NO_GAIN * least else fruitless + 1
             if self.iterations >= self.maxiter:
-                symptom = f"the limit of {self.maxiter:,} iterations was reached"
-                return self._explain(symptom, recurrence.suspicion if self._went_astray else None)
+                return self._explain_limit()
             if fruitless == _FRUITLESS_RESTARTS:
                 return self._give_up()
             if margin < 1 and self.stop == Stop.NOT_YET:
@@ -111,9 +110,10 @@ class Driver:
             least = min(least, excess)
             recurrence.restart([max(margin * bound, floor * norm) for norm, bound in pairs])
             self.stop, margin = self.iterate(), 0.25
-            if retreated := recurrence.retreat(self.measure()[0]):
+            norm = self.measure()[0]
+            overflowed = self.stop == Stop.AT_GOAL and not math.isfinite(norm)
+            if retreated := not overflowed and recurrence.retreat(norm):
                 self.measure()
-            self._went_astray |= retreated or self.stop in _SYMPTOMS
 
     def iterate(self) -> Stop:
         """Run the recurrence until it stops, or the iterations are used up."""
@@ -130,11 +130,23 @@ class Driver:
         """Say how the system is known to be unfit for the method."""
         return self.asymmetry or self.recurrence.flaw
 
+    @property
+    def _far_off(self) -> bool:
+        """Whether more of the residual is left than rounding leaves in a sound system."""
+        unit = float(np.finfo(self.recurrence.x.dtype).eps)
+        return bool(self.norms[-1] > unit**0.25 * self._whole)
+
+    def _explain_limit(self) -> str:
+        recurrence = self.recurrence
+        # Without rounding or restarts, n iterations are enough.
+        overdue = self.iterations >= len(recurrence.x) > 0 and not recurrence.needs_symmetry
+        suspect = self._far_off and (overdue or self.stop in _SYMPTOMS)
+        symptom = f"the limit of {self.maxiter:,} iterations was reached"
+        return self._explain(symptom, recurrence.suspicion if suspect else None)
+
     def _give_up(self) -> str:
         """Explain why restarts gain nothing."""
-        dtype = self.recurrence.x.dtype
-        # Rounding leaves so much only if the condition number is near the type's precision.
-        far = self.norms[-1] > float(np.finfo(dtype).eps) ** 0.25 * self._whole
+        dtype, far = self.recurrence.x.dtype, self._far_off
         if self.stop in _SYMPTOMS and (far or self.stop != Stop.STALLED):
             return self._explain(_SYMPTOMS[self.stop], self.recurrence.suspicion)
         symptom = f"rounding in {dtype} keeps the residual above the tolerance"

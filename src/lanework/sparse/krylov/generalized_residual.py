@@ -58,6 +58,8 @@ DEFAULT_RESTART = 20
 _GAIN, _ESTIMATE, _DECAY, _SHARE = range(OWN, OWN + 4)
 # A cycle that gains less would be repeated almost as it was.
 _LEAST_GAIN = 1e-9
+# Orthogonalising a column leaves errors of a few units in the last place of its largest entry.
+_NOISE = 8
 
 
 class _Rotations(NamedTuple):
@@ -157,7 +159,7 @@ def _rotate(
     bottom = length / state[_GAIN] * basis.shrinks[j]
     diagonal = math.hypot(abs(top), bottom)
     # A column that is lost in rounding is left out.
-    sound = usable(diagonal) and diagonal > unit * largest
+    sound = usable(diagonal) and diagonal > _NOISE * unit * largest
     cosine, sine = divided(top, diagonal) if sound else 0, bottom / diagonal if sound else 1
     shrink = 1 / length if usable(length) else 0
     if sound:
@@ -321,8 +323,6 @@ class GeneralizedResidual(Recurrence):
             launch(sweep, self._residual, source, None, self._product, self._state)
             self._M.apply(self._product, source := self._preconditioned)
         launch(sweep, self._residual, source, self._start, self.x, self._state)
-        if self.after_cycle is not None:
-            self.after_cycle()
 
     @override
     def run(
@@ -343,6 +343,8 @@ class GeneralizedResidual(Recurrence):
             self._form_solution()
             if stop == Stop.CYCLE_OVER:
                 stop = self._next_cycle()
+            if self.after_cycle is not None:
+                self.after_cycle()
         return done, stop
 
     def _next_cycle(self) -> Stop:
@@ -352,7 +354,10 @@ class GeneralizedResidual(Recurrence):
             self._aim(self._goals, self._count)
             return Stop.NOT_YET
         # If the cycle saw a gain that is not there, rounding is to blame.
-        return Stop.AT_GOAL if estimate < 0.999 * self._start_norm else Stop.STALLED
+        if estimate < 0.999 * self._start_norm:
+            return Stop.AT_GOAL
+        transfer.copy(self._start, self.x)
+        return Stop.STALLED
 
     @override
     def retreat(self, norm: float) -> bool:
