@@ -259,7 +259,9 @@ def _gather(access: Access) -> Ref:
 def emit_prefetch(warp: Warp, op: Op) -> None:
     """Ask for each active lane's element, or for one in each line if they are evenly spaced."""
     access = Access(warp, op)
-    if spacing := abs(stride_of(warp, op)) * op.memory.dtype.itemsize:
+    if access.uniform:
+        warp.code.prefetch(access.address(0))
+    elif spacing := abs(stride_of(warp, op)) * op.memory.dtype.itemsize:
         for lanes in access.runs():
             for lane in lanes[:: max(1, LINE // spacing)]:
                 warp.code.prefetch(access.address(lane))
