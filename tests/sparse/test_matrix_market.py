@@ -1,6 +1,7 @@
 import doctest
 import gzip
 import tracemalloc
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -10,15 +11,20 @@ import scipy.sparse
 from lanework.sparse import matrix_market
 from lanework.sparse.gallery import poisson
 from lanework.sparse.matrix_market import read_matrix_market
+from lanework.sparse.text import pieces
+from lanework.sparse.text.decimals import parse_plain
 
 GENERAL = "%%MatrixMarket matrix coordinate real general\n"
 CLEAN = GENERAL + "% a comment\n2 3 3\n1 1 150\n2 1 -2.5\n2 3 1.5\n"
 CLEAN_MATRIX = [[150, 0, 0], [-2.5, 0, 1.5]]
 
 
-@pytest.fixture(params=[5, 1 << 18], ids=["small pieces", "one piece"])
+@pytest.fixture(params=["small pieces", "one piece", "short cut"])
 def read(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(matrix_market, "_PIECE_CHARACTERS", request.param)
+    if request.param == "small pieces":
+        monkeypatch.setattr(pieces, "PIECE_BYTES", 5)
+    if request.param == "short cut":
+        monkeypatch.setattr(matrix_market, "_LARGE", 0)
 
     def read(content):
         path = tmp_path / "A.mtx"
@@ -180,6 +186,7 @@ def test_gzip_cut_anywhere_or_damaged_is_an_error(read):
 def test_reading_takes_little_more_memory_than_the_result(tmp_path):
     A = poisson(45)
     scipy.io.mmwrite(tmp_path / "A.mtx", A, symmetry="general")
+    read_matrix_market(tmp_path / "A.mtx")  # Compiling takes memory too.
     tracemalloc.start()
     try:
         result = read_matrix_market(tmp_path / "A.mtx")
@@ -188,6 +195,31 @@ def test_reading_takes_little_more_memory_than_the_result(tmp_path):
         tracemalloc.stop()
     assert (result != A).nnz == 0
     assert peak < 16 * A.nnz + 6e6
+
+
+def spelled_floats(count):
+    random = np.random.default_rng(0)
+    anywhere = random.integers(2**52, 2045 << 52, count).view(float) * random.choice([-1, 1], count)
+    values = [*anywhere, *random.normal(size=count), *(random.integers(2**20, size=count) / 64)]
+    return [f"{value:{style}}" for value in values for style in (".17g", ".16e", "+.3E", ".24e")]
+
+
+def test_the_short_cut_rounds_correctly():
+    words = [*spelled_floats(2000), "-0.0", "0e999", ".5", "5.", "1d2", "0." + "0" * 40 + "1"]
+    table, lines = parse_plain("\r\n".join(words).encode() + b"\n\n", 0, 1)
+    expected = np.array([float(word.replace("d", "e")) for word in words])
+    np.testing.assert_array_equal(table[:, 0], expected.view(np.int64), strict=True)
+    assert lines == len(words) + 1
+
+
+def test_the_short_cut_is_right_or_declines():
+    ties = [str(Decimal(2**53 + 2 * k + 1) * Decimal(2) ** -k) for k in range(12)]
+    near = [f"{2**53 + 1}.{'0' * k}1" for k in range(30)] + ["9007199254740992.9999999999999999999"]
+    ends = ["1.7976931348623157e308", "1.8e308", "2.2250738585072011e-308", "5e-324", "1e-400"]
+    letters = np.random.default_rng(0).choice(list("0019.+-eE, x"), (3000, 5))
+    for word in [*ties, *near, *ends, *map("".join, letters)]:
+        if parsed := parse_plain(f"7 {word}\n".encode(), 1, 1):
+            assert parsed[0].tolist() == [[7, np.float64(word).view(np.int64)]], word
 
 
 def test_examples_run():

@@ -4,6 +4,7 @@ import scipy.sparse
 
 from lanework.runtime import transfer
 from lanework.runtime.operation import operation
+from lanework.sparse import transposing
 from lanework.sparse.compressed import to_scipy, transposed, transposition
 from lanework.sparse.sources import compressed_rows
 
@@ -19,10 +20,11 @@ def transposes(A, device=None):
 
 @pytest.mark.parametrize(
     ("shape", "density"),
-    [((100, 700), 0.5), ((900, 3), 0.1), ((1, 1), 1), ((5, 4), 0)],
+    [((30, 20), 0.5), ((90, 3), 0.1), ((1, 1), 1), ((5, 4), 0)],
     ids=["several parts", "empty rows", "one entry", "no entry"],
 )
-def test_transposes_are_scipys(device, shape, density):
+def test_transposes_are_scipys(device, monkeypatch, shape, density):
+    monkeypatch.setattr(transposing, "_LEAST_PART", 1)
     A = scipy.sparse.random_array(shape, density=density, format="csr", rng=0)
     expected = A.T.tocsr()
     for each in (device, "sim:cpu") if device == "sim" else (device,):

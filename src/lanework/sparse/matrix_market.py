@@ -1,12 +1,13 @@
 """A strict reader of Matrix Market files.
 
-A damaged file is an error that names its line, never some other matrix. The entries are parsed by
-NumPy a piece at a time, straight into arrays of their final size, so reading takes little more
-memory than the result.
+A damaged file is an error that names its line, never some other matrix. The entries are parsed a
+piece at a time, straight into arrays of their final size, so reading takes little more memory than
+the result. NumPy's parser defines what is valid; plain pieces of a large file take a short cut.
 """
 
+import functools
 import gzip
-import io
+import itertools
 import os
 import re
 import stat
@@ -14,18 +15,19 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import coo_array
 
 from lanework.sparse.text.opening import FilePath, naming, quote, unpacked
+from lanework.sparse.text.pieces import in_parallel, pieces_of
 
 __all__ = ["read_matrix_market"]
 
-_PIECE_CHARACTERS = 1 << 18
-_LONGEST_LINE = 1 << 20
+# With fewer entries, NumPy is done before the short cut has been loaded.
+_LARGE = 200_000
 _GZIP_MAGIC = b"\x1f\x8b"
 # DEFLATE spends at least two bits on a match, and a match is at most 258 bytes.
 _GZIP_BEST_RATIO = 1032
@@ -89,19 +91,18 @@ def read_matrix_market(path: str | os.PathLike[str]) -> "coo_array[Any] | NDArra
     """
     with Path(path).open("rb") as file:
         compressed = file.peek(2).startswith(_GZIP_MAGIC)
-        stream = gzip.GzipFile(fileobj=file) if compressed else file
-        # Comments come in any encoding. A bad byte anywhere else fails as a number.
-        with naming(path), io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace") as text:
-            header = _read_header(text)
+        stream: Any = gzip.GzipFile(fileobj=file) if compressed else file
+        with naming(path):
+            header, body = _split_header(pieces_of(stream))
             _require_room(header, os.fstat(file.fileno()), compressed)
             read = _read_coordinate if header.format == "coordinate" else _read_array
-            return read(_read_pieces(text, header), header)
+            return read(_read_pieces(body, header), header)
 
 
 def declared_symmetry(path: FilePath) -> str:
     """Return the last word of a file's banner, such as "general"."""
-    with naming(path), unpacked(path, "rt", encoding="utf-8-sig", errors="replace") as text:
-        return _read_header(text).symmetry
+    with naming(path), unpacked(path) as stream:
+        return _split_header(pieces_of(stream))[0].symmetry
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ class _Header:
 class _Piece:
     """Consecutive lines of the file, and their entries, which start at number `offset`."""
 
-    lines: list[str]
+    text: bytes
     first_line: int
     entries: NDArray[np.void]
     offset: int
@@ -144,24 +145,36 @@ class _Piece:
     def refuse(self, wrong: NDArray[np.bool_], cause: str) -> None:
         """Raise, naming the line of the first entry that is marked as wrong, if there is one."""
         if wrong.any():
-            filled = [index for index, line in enumerate(self.lines) if _words(line)]
-            index = filled[wrong.argmax()]
-            raise ValueError(f"line {self.first_line + index}: {quote(self.lines[index])} {cause}")
+            lines = _lines(self.text)
+            index = [index for index, line in enumerate(lines) if _words(line)][wrong.argmax()]
+            raise ValueError(f"line {self.first_line + index}: {quote(lines[index])} {cause}")
 
 
 def _words(line: str) -> list[str]:
     return line.partition("%")[0].split()
 
 
-def _read_line(text: IO[str]) -> str:
-    line = text.readline(_LONGEST_LINE)
-    if len(line) == _LONGEST_LINE:
-        raise ValueError("a line has over a million characters: this is not Matrix Market text")
-    return line
+def _lines(text: bytes) -> list[str]:
+    # Comments come in any encoding. A bad byte anywhere else fails as a number.
+    characters = text.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+    return characters.removesuffix("\n").split("\n") if characters else []
 
 
-def _read_header(text: IO[str]) -> _Header:
-    lines = enumerate(iter(lambda: _read_line(text), ""), start=1)
+def _split_header(pieces: Iterator[bytes]) -> tuple[_Header, Iterator[bytes]]:
+    """Return the header, and the pieces that follow it."""
+    unread: Iterator[bytes] = iter(())
+
+    def lines() -> Iterator[str]:
+        nonlocal unread
+        for piece in pieces:
+            unread = iter(piece.splitlines(keepends=True))
+            yield from (line.decode("utf-8-sig", "replace") for line in unread)
+
+    header = _read_header(enumerate(lines(), start=1))
+    return header, filter(None, itertools.chain([b"".join(unread)], pieces))
+
+
+def _read_header(lines: Iterator[tuple[int, str]]) -> _Header:
     number, banner = next(((number, line) for number, line in lines if line.strip()), (0, ""))
     if not banner:
         raise ValueError("the file is empty")
@@ -225,32 +238,47 @@ def _require_room(header: _Header, status: os.stat_result, compressed: bool) -> 
         )
 
 
-def _read_pieces(text: IO[str], header: _Header) -> Iterator[_Piece]:
-    """Parse what follows the header, and require exactly as many entries as it claims."""
-    first_line, count = header.lines + 1, 0
-    earlier_lines: list[str] = []
-    while characters := text.read(_PIECE_CHARACTERS):
-        characters += _read_line(text)
-        lines = characters.removesuffix("\n").split("\n")
-        try:
-            entries = _parse(characters, lines, header.columns)
-        except ValueError:
-            index = _first_bad_line(lines, header)
-            cause = _diagnose(lines[index], header)
-            if index == len(lines) - 1 and not characters.endswith("\n"):
-                cause += "; the file seems to be cut short"
-            raise ValueError(f"line {first_line + index}: {cause}") from None
+def _parse_plain(header: _Header, text: bytes) -> tuple[bytes, tuple[NDArray[Any], int] | None]:
+    from lanework.sparse.text.decimals import parse_plain
 
-        piece = _Piece(lines, first_line, entries, count)
+    reals = sum(dtype is np.float64 for _, dtype in header.columns)
+    return text, parse_plain(text, len(header.columns) - reals, reals)
+
+
+def _parse_or_explain(text: bytes, first_line: int, header: _Header) -> tuple[NDArray[Any], int]:
+    """Return the entries, and the count of lines."""
+    lines = _lines(text)
+    try:
+        return _parse(lines, header.columns), len(lines)
+    except ValueError:
+        index = _first_bad_line(lines, header)
+        cause = _diagnose(lines[index], header)
+        if index == len(lines) - 1 and not text.endswith((b"\n", b"\r")):
+            cause += "; the file seems to be cut short"
+        raise ValueError(f"line {first_line + index}: {cause}") from None
+
+
+def _read_pieces(texts: Iterator[bytes], header: _Header) -> Iterator[_Piece]:
+    """Parse what follows the header, and require exactly as many entries as it claims."""
+    first_line, count, earlier = header.lines + 1, 0, b""
+    if header.entries >= _LARGE and header.field != "unsigned-integer":
+        attempts = in_parallel(functools.partial(_parse_plain, header), texts)
+    else:
+        attempts = ((text, None) for text in texts)
+    for text, plain in attempts:
+        if plain:
+            entries, lines = plain[0].view(header.columns)[:, 0], plain[1]
+        else:
+            entries, lines = _parse_or_explain(text, first_line, header)
+        piece = _Piece(text, first_line, entries, count)
         count += len(entries)
         if count > header.entries:
             surplus = np.arange(piece.offset, count) >= header.entries
             piece.refuse(surplus, f"is beyond the {header.entries:,} entries the header claims")
-        if count == header.entries and not characters[-1].isspace() and "%" not in lines[-1]:
-            _check_unterminated(earlier_lines + lines, first_line + len(lines) - 1)
+        if count == header.entries and not text[-1:].isspace() and "%" not in _lines(text)[-1]:
+            _check_unterminated(_lines(earlier + text), first_line + lines - 1)
         yield piece
-        first_line += len(lines)
-        earlier_lines = lines
+        first_line, earlier = first_line + lines, text
     if count < header.entries:
         raise ValueError(
             f"the file is cut short: it ends at line {first_line - 1}, after {count:,} of the "
@@ -258,10 +286,9 @@ def _read_pieces(text: IO[str], header: _Header) -> Iterator[_Piece]:
         )
 
 
-def _parse(
-    characters: str, lines: list[str], columns: list[tuple[str, type[np.generic]]]
-) -> NDArray[np.void]:
-    """Parse `lines`, which together are `characters`, into one record for each entry."""
+def _parse(lines: list[str], columns: list[tuple[str, type[np.generic]]]) -> NDArray[np.void]:
+    """Parse some lines into one record for each entry."""
+    characters = "\n".join(lines)
     if "D" in characters or "d" in characters:
         lines = characters.replace("D", "e").replace("d", "e").split("\n")  # Fortran's exponents
     with warnings.catch_warnings():
@@ -273,7 +300,7 @@ def _parse(
 
 def _parses(lines: list[str], columns: list[tuple[str, type[np.generic]]]) -> bool:
     try:
-        _parse("\n".join(lines), lines, columns)
+        _parse(lines, columns)
     except ValueError:
         return False
     return True
