@@ -7,14 +7,17 @@ from lanework.sparse.matrix import Matrix
 from lanework.sparse.multigrid.modes import rigid_body_modes
 from lanework.sparse.preconditioners import Breakdown, Preconditioner
 from lanework.sparse.preconditioners.standalone import preconditioner
-from lanework.sparse.solver import Solution, solve
+from lanework.sparse.solving.results import Attempt, Solution
+from lanework.sparse.solving.solver import Solver, solve
 
 __all__ = [
+    "Attempt",
     "Breakdown",
     "KernelOperator",
     "Matrix",
     "Preconditioner",
     "Solution",
+    "Solver",
     "bicgstab",
     "cg",
     "gallery",

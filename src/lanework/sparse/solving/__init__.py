@@ -1,0 +1,1 @@
+"""`solve` and `Solver`: the choice of a method, the fallbacks, and the verdict."""

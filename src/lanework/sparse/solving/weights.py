@@ -1,0 +1,128 @@
+"""The scale of each row, and the rows whose diagonal dwarfs the rest.
+
+Such penalty rows are how finite element codes impose constraints. Rounding in their residuals would
+swamp every norm, and hide the free unknowns. So they get the weight 0 and stay out of the
+iteration; each is solved for by itself.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from lanework.lang import atomic
+from lanework.lang.function import func
+from lanework.lang.intrinsics import index
+from lanework.lang.types import Array, Const, Scalar
+from lanework.runtime import transfer
+from lanework.runtime.buffer import Buffer
+from lanework.runtime.kernel import kernel
+from lanework.sparse.compressed import CompressedRows
+from lanework.sparse.operators import MatrixOperator, reciprocal, widened
+
+# The most that a row's other entries add up to, once the matrix is scaled to a unit diagonal: a
+# penalty about 1e10 times the stiffness. Unlike plain dominance, no change of units alters this.
+_COUPLING = 1e-5
+# Each sweep over the penalty rows gains that factor, so these many span the range of a float64.
+_MOST_SWEEPS = 128
+_SETTLED = 2.0**-50
+_SAMPLED_ENTRIES = 256
+_PENALTIES, _VARIES = range(2)
+
+
+@func
+def _root(diagonal: Array, row: int) -> Scalar:
+    return math.sqrt(reciprocal(abs(diagonal[row])))
+
+
+@func
+def _is_penalty(A: CompressedRows, row: int, diagonal: Array) -> bool:
+    coupling, root = np.float64(0), _root(diagonal, row)
+    for entry in range(A.row_starts[row], A.row_starts[row + 1]):
+        if A.columns[entry] != row:
+            coupling += abs(diagonal.dtype.type(A.values[entry])) * _root(diagonal, A.columns[entry])
+            if not coupling * root <= _COUPLING:
+                return False
+    return True
+
+
+@kernel(checked=False)
+def _weigh(
+    A: CompressedRows, diagonal: Array, by_diagonal: Const[bool], weights: Array, seen: Array
+) -> None:
+    row = index()
+    size = diagonal[row].real if by_diagonal else abs(diagonal[row])
+    if not by_diagonal:
+        start, stop = int(A.row_starts[row]), int(A.row_starts[row + 1])
+        for entry in range(start, stop, (stop - start) // _SAMPLED_ENTRIES + 1):
+            size = max(size, abs(diagonal.dtype.type(A.values[entry])))
+    penalty = diagonal[row] != 0 and _is_penalty(A, row, diagonal)
+    weights[row] = 0 if penalty else reciprocal(size)
+    for note, holds in enumerate((penalty, size != diagonal[0].real)):
+        if holds and not atomic.load(seen, note):
+            atomic.store(seen, note, 1)
+
+
+@kernel(checked=False)
+def _solve_rows(
+    A: CompressedRows, diagonal: Array, weights: Array, b: Array, x: Array, solved: Array
+) -> None:
+    row, others = index(), x.dtype.type(0)
+    if weights[row] == 0:
+        for entry in range(A.row_starts[row], A.row_starts[row + 1]):
+            if A.columns[entry] != row:
+                others += diagonal.dtype.type(A.values[entry]) * x[A.columns[entry]]
+        solved[row] = (b[row] - others) / diagonal[row]
+
+
+@kernel(checked=False)
+def _settle(weights: Array, solved: Array, x: Array, moved: Array) -> None:
+    row = index()
+    if weights[row] == 0:
+        if abs(solved[row] - x[row]) > _SETTLED * abs(solved[row]):
+            atomic.store(moved, 0, 1)
+        x[row] = solved[row]
+
+
+class Weights:
+    """What a residual's rows are multiplied by, so that all count alike.
+
+    Attributes
+    ----------
+    values
+        A vector or one number: 0 for a penalty row; else the inverse of the diagonal if the matrix
+        looks `definite`, and of the row's largest entry if not.
+    """
+
+    def __init__(self, A: MatrixOperator, definite: bool) -> None:
+        device, size = A.rows.values.device, A.shape[0]
+        diagonal = A.diagonal(widened(A.dtype, device))
+        weights, seen = Buffer.empty(device, size, float), transfer.zeros(device, 2, np.int32)
+        _weigh.over(size)(A.rows, diagonal, definite, weights, seen)
+        notes = transfer.read(seen)
+        self._A, self._diagonal = A, diagonal if notes[_PENALTIES] else None
+        self.values: Buffer | float = weights
+        if size and not notes.any():
+            self.values = float(transfer.read(weights[0]))
+
+    @property
+    def has_penalties(self) -> bool:
+        """Whether any row has the weight 0."""
+        return self._diagonal is not None
+
+    def settle(self, b: Buffer, x: Buffer) -> None:
+        """Solve the penalty rows for their unknowns, with the others as they are.
+
+        One sweep is not enough: a free unknown with only constrained neighbours counts as a penalty
+        row too, and no norm would show that it lags behind them.
+        """
+        if self._diagonal is None:
+            return
+        solved = Buffer.empty(x.device, len(x), x.dtype)
+        for _ in range(_MOST_SWEEPS):
+            moved = transfer.zeros(x.device, 1, np.int32)
+            _solve_rows.over(len(x))(self._A.rows, self._diagonal, self.values, b, x, solved)
+            _settle.over(len(x))(self.values, solved, x, moved)
+            if not transfer.read(moved)[0]:
+                break
