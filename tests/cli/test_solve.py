@@ -10,7 +10,8 @@ import scipy.sparse
 import scipy.sparse.linalg
 
 import lanework as lw
-from lanework.sparse.gallery import poisson
+from lanework.sparse.gallery import elasticity, poisson
+from tests.sparse.hard_systems import hard_system
 
 BANNER = "%%MatrixMarket matrix coordinate real general\n"
 
@@ -73,6 +74,41 @@ def test_real_positive_definite_matrices(solve, data, name):
     assert np.linalg.norm(b - A @ np.load("x.npy")) <= 1.01e-8 * np.linalg.norm(b)
 
 
+def test_one_triangle_is_mirrored_or_warned_of(solve, A):
+    scipy.io.mmwrite("half.mtx", scipy.sparse.tril(A))
+    np.save("b.npy", A @ np.arange(125.0))
+    outcome = solve("half.mtx", "--symmetric", "--rhs", "b.npy", "-o", "x.npy")
+    assert (outcome.status, outcome.stderr) == (0, "")
+    np.testing.assert_allclose(np.load("x.npy"), np.arange(125.0), atol=1e-4)
+    assert "give --symmetric" in solve("half.mtx").stderr
+
+
+def test_several_complex_right_hand_sides(solve, A):
+    X = np.arange(250).reshape(125, 2) * (1 + 2j)
+    np.save("b.npy", A @ X)
+    assert solve("A.mtx", "--rhs", "b.npy", "-o", "x.npy", "--json").json()["columns"] == 2
+    np.testing.assert_allclose(np.load("x.npy"), X, atol=1e-4)
+
+
+@pytest.mark.large
+def test_coordinates_help_with_elasticity(solve):
+    A, nodes = elasticity((4, 4, 40))
+    scipy.sparse.save_npz("K.npz", A)
+    np.savetxt("nodes.csv", nodes, delimiter=",", header="x,y,z", comments="")
+    report = solve("K.npz", "--coordinates", "nodes.csv", "--block-size", 3, "--json").json()
+    without = solve("K.npz", "--preconditioner", "amg", "--block-size", 3, "--json").json()
+    assert (report["preconditioner"], report["converged"]) == ("amg", True)
+    assert report["iterations"] < without["iterations"]
+    solve("K.npz", "--coordinates", "nodes.csv", "--block-size", 2).assert_failed(2, "do not fit")
+
+
+@pytest.mark.large
+def test_the_report_says_what_was_given_up(solve):
+    scipy.sparse.save_npz("A.npz", hard_system("strong_convection", 20)[0])
+    assert solve("A.npz", "--json").json()["attempts"][0]["preconditioner"] == "jacobi"
+    assert "bicgstab with jacobi" in solve("A.npz").stdout
+
+
 @pytest.mark.usefixtures("A")
 def test_plot(solve):
     assert solve("A.mtx", "--plot", "plot.png").status == 0
@@ -133,7 +169,10 @@ def test_no_convergence_exits_1_with_a_plot_and_no_solution(solve):
         ("missing.mtx", "missing.mtx"),
         (".", "directory"),
         ("A.mtx --rhs missing.npy", "missing.npy"),
-        ("A.mtx --rhs A.mtx", "one column or one row"),
+        ("A.mtx --method lu", "--method"),
+        ("A.mtx --block-size 2", "125 unknowns cannot be nodes"),
+        ("A.mtx --coordinates A.mtx", "2 or 3 coordinates"),
+        ("--example poisson --symmetric", "goes with a matrix file"),
         ("A.mtx -o A.mtx", "would replace the matrix"),
         # The matrix is missing too, so these show that outputs are checked first.
         ("missing.mtx -o nowhere/x.npy", "folder does not exist"),
@@ -157,7 +196,6 @@ def test_bad_arguments(solve, arguments, cause):
         (BANNER + f"{10**12} {10**12} 1\n1 1 1\n", "singular"),
         (BANNER + f"2 2 {10**12}\n1 1 1\n", "claims"),
         (BANNER + "1 1 1\n1 1 nan\n", "NaN"),
-        (BANNER.replace("real", "complex") + "1 1 1\n1 1 1 1\n", "complex"),
     ],
 )
 def test_bad_matrices(solve, text, cause):
@@ -169,7 +207,7 @@ def test_bad_matrices(solve, text, cause):
 @pytest.mark.usefixtures("A")
 def test_a_right_hand_side_of_another_length(solve):
     np.save("b.npy", np.ones(7))
-    solve("A.mtx", "--rhs", "b.npy").assert_failed(2, "expected 125 values, found 7")
+    solve("A.mtx", "--rhs", "b.npy").assert_failed(2, "expected 125 rows, found 7")
 
 
 @pytest.mark.usefixtures("A")

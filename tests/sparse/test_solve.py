@@ -14,6 +14,7 @@ import scipy.sparse.linalg
 import lanework as lw
 from lanework.sparse import Matrix, gallery, solve
 from tests.runtime.support import finish, run_script, start, write_script
+from tests.sparse.solutions import assert_same_solution, failure
 from tests.sparse.support import (
     SIZE,
     assert_same_bits,
@@ -29,23 +30,6 @@ from tests.sparse.support import (
 pytestmark = pytest.mark.filterwarnings("error")
 
 DEFINITE = ["1138_bus.mtx", "ani4.mtx.gz", "bcsstk14.mtx.gz", "bcsstk16.mtx.gz", "bcsstk18.mtx.gz"]
-
-
-def failure(A, b, cause, **options):
-    """The error of a solve that must fail, with a solution that is what it says."""
-    with pytest.raises(lw.ConvergenceError, match=cause) as caught:
-        solve(A, b, **options)
-    best = caught.value.solution
-    assert best.residual == pytest.approx(residual(A, best.x, b), rel=1e-12, abs=0)
-    assert best.residual <= 1
-    assert len(best.history) == best.iterations + 1
-    return caught.value
-
-
-def assert_same_solution(actual, expected):
-    assert_same_bits(actual.x, expected.x)
-    assert_same_bits(actual.history, expected.history)
-    assert (actual.iterations, actual.residual) == (expected.iterations, expected.residual)
 
 
 @pytest.mark.parametrize("preconditioner", ["auto", "jacobi", "none", None])
@@ -77,7 +61,7 @@ def test_the_history_is_the_residual_of_each_of_scipys_iterates(A, b):
 @pytest.mark.large
 def test_a_long_history_is_whole():
     """From one end of a line, the residual after k iterations is 1 / (k + 1)."""
-    solution = solve(line(9000), np.eye(1, 9000)[0])
+    solution = solve(line(9000), np.eye(1, 9000)[0], method="cg", preconditioner="jacobi")
     assert solution.iterations == 9000
     np.testing.assert_allclose(solution.history[:-1], 1 / np.arange(1, 9001), rtol=1e-8)
 
@@ -160,7 +144,9 @@ def test_constraints_that_replace_rows_and_leave_the_columns():
     A, b = line(101), np.zeros(101)
     A[0, 1] = A[-1, -2] = 0
     b[[0, -1]] = 2, 10
-    np.testing.assert_allclose(solve(A, b).x, np.linspace(1, 5, 101), rtol=1e-8)
+    solution = solve(A, b)
+    np.testing.assert_allclose(solution.x, np.linspace(1, 5, 101), rtol=1e-8)
+    assert solution.method == "cg"
 
 
 @pytest.mark.parametrize("step", [1e-3, 1e-6, 1e-12])
@@ -202,20 +188,21 @@ def test_the_best_solution_outlives_a_divergence():
     [
         (floating_line(50), np.ones(50), "singular"),
         (floating_line(50), noise(50), "singular"),
-        (diagonal([1, 0, 2]), np.ones(3), "zero on its diagonal"),
-        (scipy.sparse.csr_array((3, 3)), np.ones(3), "zero on its diagonal"),
+        (diagonal([1, 0, 2]), np.ones(3), "row 1 .* is all zeros"),
+        (scipy.sparse.csr_array((3, 3)), np.ones(3), "row 0 .* is all zeros"),
+        (scipy.sparse.csr_array([[0.0, 1], [1, 0]]), np.eye(2)[0], "zero on its diagonal"),
         (scipy.sparse.csr_array([[1.0, 2], [2, -1]]), np.ones(2), "indefinite"),
         (line(50) + 2 * scipy.sparse.eye_array(50, k=1), noise(50), "not symmetric"),
     ],
 )
-def test_an_unfit_matrix_is_named(A, b, cause):
-    failure(A, b, cause)
+def test_a_matrix_that_is_unfit_for_cg_is_named(A, b, cause):
+    failure(A, b, cause, method="cg", preconditioner="jacobi")
 
 
 def test_an_indefinite_matrix_is_solved_or_named(A, b):
     A = A - 2 * scipy.sparse.eye_array(SIZE)
     assert residual(A, solve(A, b).x, b) <= 1e-8
-    failure(A, b, "indefinite", maxiter=20)
+    failure(A, b, "indefinite", maxiter=20, method="cg")
 
 
 def test_a_singular_system_that_has_solutions():
@@ -241,13 +228,19 @@ def test_a_solution_too_large_for_float64(stiffness, load):
 @pytest.mark.parametrize(
     ("options", "error", "cause"),
     [
-        ({"method": "gmres"}, ValueError, "method is one of auto, cg, not 'gmres'"),
-        ({"preconditioner": "ilu"}, ValueError, "preconditioner is one of"),
-        ({"preconditioner": line(3)}, ValueError, "preconditioner is one of"),
+        ({"method": "lu"}, ValueError, "method is one of auto, cg, .*not 'lu'"),
+        ({"preconditioner": "sor"}, ValueError, "preconditioner is one of"),
+        ({"preconditioner": line(4)}, ValueError, "preconditioner must be 3 x 3"),
         ({"rtol": np.nan}, ValueError, "rtol"),
         ({"maxiter": -1}, ValueError, "maxiter"),
         ({"A": line(4)[:3]}, ValueError, "square"),
-        ({"A": scipy.sparse.linalg.aslinearoperator(line(3))}, TypeError, "LinearOperator to cg"),
+        ({"x0": np.ones((3, 2))}, ValueError, "x0 must have the shape of b"),
+        ({"x0": np.ones(3, complex)}, TypeError, "x0 is complex"),
+        ({"x0": np.full(3, np.nan)}, ValueError, "x0 holds NaN"),
+        ({"block_size": 2}, ValueError, "3 unknowns cannot be nodes of block_size=2"),
+        ({"coordinates": np.ones((2, 3))}, ValueError, "a row for each node"),
+        ({"near_null_space": np.ones(2)}, ValueError, "near_null_space must have the shape"),
+        ({"near_null_space": [1], "coordinates": [1]}, ValueError, "not both"),
         ({"b": np.ones(4)}, ValueError, "b must have the shape"),
     ],
 )
@@ -259,14 +252,15 @@ def test_bad_arguments(options, error, cause):
 @pytest.mark.large
 def test_progress_follows_the_history_and_changes_nothing():
     A, b, seen = line(3000), noise(3000), []
-    solution = solve(A, b, progress=lambda *report: seen.append(report))
+    options = {"method": "cg", "preconditioner": "jacobi"}
+    solution = solve(A, b, progress=lambda *report: seen.append(report), **options)
     counts, residuals = map(list, zip(*seen, strict=True))
     assert len(set(counts)) > 3
     assert counts == sorted(counts)
     assert counts[-1] == solution.iterations
     early = [count < solution.iterations for count in counts]
     assert_same_bits(np.array(residuals)[early], solution.history[counts][early])
-    assert_same_solution(solution, solve(A, b))
+    assert_same_solution(solution, solve(A, b, **options))
 
 
 def test_progress_may_end_a_solve(A, b):
@@ -298,7 +292,7 @@ def test_ctrl_c_ends_a_long_solve_and_the_next_one_works(tmp_path, device, share
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        solve(line(2_000_000), noise(2_000_000), progress=announce)
+        solve(line(2_000_000), noise(2_000_000), preconditioner="none", progress=announce)
     except KeyboardInterrupt:
         print(solve(line(50), noise(50)).residual <= 1e-8)
     """
@@ -320,25 +314,6 @@ def test_real_matrices_are_solved_to_the_same_bits_on_each_device(data, name):
     assert np.linalg.norm(solution.x - 1) <= 2 * np.linalg.norm(peer - 1)
     for other in ("cpu", "opaque"):
         assert_same_solution(solve(A, b, device=other), solution)
-
-
-@pytest.mark.parametrize(
-    ("name", "cause"),
-    [
-        ("west0479.mtx", "not symmetric"),
-        ("bips98_606.mtx.gz", "not symmetric"),
-        ("Erdos971.mtx", "indefinite or singular"),
-    ],
-)
-@pytest.mark.large
-def test_real_matrices_that_are_not_definite(data, name, cause):
-    A = read(data, name)
-    assert failure(A, noise(A.shape[0]), cause).iterations < 10_000
-
-
-def test_a_real_unsymmetric_matrix_that_converges_all_the_same(data):
-    A, b = read(data, "jpwh_991.mtx"), noise(991)
-    assert residual(A, solve(A, b).x, b) <= 1e-8
 
 
 @pytest.mark.parametrize("variable", [False, True])

@@ -42,6 +42,11 @@ class Traits:
             return 0
         return -1 if self.negative else 1
 
+    @property
+    def looks_definite(self) -> bool:
+        """Whether neither the symmetry nor the diagonal rules out that it is definite."""
+        return self.hermitian and self.sign != 0
+
 
 @kernel(checked=False)
 def _draw(diagonal: Array, noise: Array, wide: Any) -> None:

@@ -50,7 +50,11 @@ def inconsistency(A: MatrixOperator, hermitian: bool, b: Buffer, bound: float) -
             f"the matrix is singular: row {empty[0]} (counting from 0) is all zeros, and b is not "
             "zero there"
         )
-    if hermitian and found.all() and abs(transfer.read(reductions.sum(b))) > bound * math.sqrt(len(b)):
+    if (
+        hermitian
+        and found.all()
+        and abs(transfer.read(reductions.sum(b))) > bound * math.sqrt(len(b))
+    ):
         return (
             "the matrix is singular: each of its rows adds up to zero, and b does not; a boundary "
             "condition may be missing"

@@ -1,7 +1,7 @@
 """What ``"auto"`` tries, and in which order.
 
 Cheap methods go first, and are given up once their rate shows that a costly set-up will pay. Only
-the matrix and the iterations decide, never a clock or the device, so the bits are the same anywhere.
+the matrix and the iterations decide, never a clock or the device, so all devices give one result.
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ def _factorisations(entries: int) -> list[Plan]:
 
 def _ladder(traits: Traits, rows: int, entries: int, has_modes: bool) -> list[Plan]:
     large, plans = rows >= LARGE, []
-    if traits.hermitian and traits.sign:
+    if traits.looks_definite:
         if not has_modes:
             plans.append(Plan("cg", "jacobi", _PROBE if large else _LONG))
         plans += [Plan("cg", "amg", _LONG), Plan("cg", "ilu", _LONG)]
@@ -86,7 +86,9 @@ def make_plans(
             methods = ["cg", "minres", "gmres"] if traits.sign else ["minres", "gmres"]
         if preconditioner == "ilut":
             methods = ["gmres", "bicgstab"]
-        plans = [Plan(m, preconditioner, _LONG) for m in (methods if method == "auto" else [method])]
+        plans = [
+            Plan(m, preconditioner, _LONG) for m in (methods if method == "auto" else [method])
+        ]
     elif method == "auto":
         plans = _ladder(traits, *size, has_modes)
     else:

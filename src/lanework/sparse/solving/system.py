@@ -16,7 +16,7 @@ from lanework.sparse.krylov import METHODS
 from lanework.sparse.krylov.diagnosis import require_finite
 from lanework.sparse.krylov.recurrence import Diagonal, Recurrence
 from lanework.sparse.operators import MatrixOperator, Operator, as_operator, widened
-from lanework.sparse.preconditioners import PRECONDITIONERS, Breakdown, build_preconditioner
+from lanework.sparse.preconditioners import Breakdown, build_preconditioner
 from lanework.sparse.preconditioners.jacobi import Jacobi
 from lanework.sparse.solving import obstacles
 from lanework.sparse.solving.results import Attempt, Solution
@@ -49,18 +49,21 @@ class System:
     ) -> None:
         self.A, self.method, self._hints = A, method, hints
         self.matrix = A if isinstance(A, MatrixOperator) else None
+        self._model = self.matrix
+        """What preconditioners are built from."""
+        self.weights: Weights | None = None
+        """A matrix's, once its `traits` are known."""
         self._given: Operator | None = None
         if not isinstance(preconditioner, str):
             self._given = as_operator(preconditioner, "the preconditioner", A.shape[0])
             preconditioner = getattr(preconditioner, "name", "given")
         elif not self.matrix and preconditioner == "auto":
             preconditioner = "jacobi" if A.has_diagonal else "none"
-        elif not self.matrix and preconditioner in PRECONDITIONERS:
-            if preconditioner != "jacobi" or not A.has_diagonal:
-                raise ValueError(
-                    f"the preconditioner {preconditioner} needs entries of A, which this operator "
-                    "does not give"
-                )
+        elif not self.matrix and preconditioner not in ("none", A.has_diagonal and "jacobi"):
+            raise ValueError(
+                f"the preconditioner {preconditioner} needs entries of A, which this operator does "
+                "not give"
+            )
         self._preconditioner: str = preconditioner
         self._built: tuple[Any, Operator | Diagonal] | None = None
         self._recurrence: tuple[Any, Recurrence] | None = None
@@ -70,17 +73,17 @@ class System:
     @functools.cached_property
     def traits(self) -> Traits:
         """The symmetry, and the signs of the diagonal. An operator's are taken to be positive."""
-        if self.matrix:
-            return traits_of(self.matrix)
-        return Traits(is_hermitian(self.A), self.A.shape[0], 0, 0)
-
-    @functools.cached_property
-    def weights(self) -> Weights | None:
-        return self.matrix and Weights(self.matrix, self._looks_definite)
-
-    @property
-    def _looks_definite(self) -> bool:
-        return self.traits.hermitian and self.traits.sign != 0
+        if not self.matrix:
+            return Traits(is_hermitian(self.A), self.A.shape[0], 0, 0)
+        traits = traits_of(self.matrix)
+        self.weights = Weights(self.matrix, traits.looks_definite)
+        if self.weights.has_penalties and not traits.hermitian:
+            # A constraint that replaces a row and leaves its column spoils no symmetry that counts.
+            free = self.weights.uncoupled()
+            if (of_free := traits_of(free)).hermitian:
+                self._model, traits = free, of_free
+                self.weights = Weights(self.matrix, traits.looks_definite)
+        return traits
 
     @functools.cached_property
     def plans(self) -> list[Plan]:
@@ -113,14 +116,14 @@ class System:
             return self._given.inverse if isinstance(self._given, Jacobi) else self._given
         if name == "none":
             return None
-        if name == "jacobi" and self.weights and self._looks_definite:
+        if name == "jacobi" and self.weights and self.traits.looks_definite:
             return self.weights.values
         if name == "jacobi":
             return self.A.inverse_diagonal(widened(self.A.dtype, working_device()))
-        assert self.matrix
+        assert self._model
         require_finite(self.A, "A")
         hints = {key: self._hints[key] for key in _HINTS.get(name, ()) if key in self._hints}
-        return build_preconditioner(name, self.matrix, self.traits, **hints, **dict(options))
+        return build_preconditioner(name, self._model, self.traits, **hints, **dict(options))
 
     def recurrence_for(self, plan: Plan, b: Buffer) -> Recurrence:
         """Return a recurrence with `b` in it. It is kept, and so is the step that it records."""
@@ -163,7 +166,9 @@ class System:
 class _Climb:
     """The search for one solution. A plan that was only slow gets all the time it wants, last."""
 
-    def __init__(self, system: System, b: Buffer, guess: Buffer | None, x: Buffer, goal: Goal) -> None:
+    def __init__(
+        self, system: System, b: Buffer, guess: Buffer | None, x: Buffer, goal: Goal
+    ) -> None:
         self._system, self._b, self._guess, self._x, self._goal = system, b, guess, x, goal
         self._attempts: list[Attempt] = []
         self._slow: list[Plan] = []
@@ -233,7 +238,9 @@ class _Climb:
         system, recurrence, verdict = self._system, run.recurrence, None
         if self._best is None and system.matrix:
             hermitian = system.traits.hermitian
-            verdict = obstacles.inconsistency(system.matrix, hermitian, recurrence.b, run.bounds[-1])
+            verdict = obstacles.inconsistency(
+                system.matrix, hermitian, recurrence.b, run.bounds[-1]
+            )
         if self._spent == self._goal.maxiter:
             limit = f"the limit of {self._spent:,} iterations was reached"
             verdict = verdict or (f"{limit}, because {run.flaw}" if run.flaw else limit)

@@ -18,7 +18,7 @@ from lanework.lang.types import Array, Const, Scalar
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
-from lanework.sparse.compressed import CompressedRows
+from lanework.sparse.compressed import CompressedRows, row_numbers
 from lanework.sparse.operators import MatrixOperator, reciprocal, widened
 
 # The most that a row's other entries add up to, once the matrix is scaled to a unit diagonal: a
@@ -41,7 +41,9 @@ def _is_penalty(A: CompressedRows, row: int, diagonal: Array) -> bool:
     coupling, root = np.float64(0), _root(diagonal, row)
     for entry in range(A.row_starts[row], A.row_starts[row + 1]):
         if A.columns[entry] != row:
-            coupling += abs(diagonal.dtype.type(A.values[entry])) * _root(diagonal, A.columns[entry])
+            coupling += abs(diagonal.dtype.type(A.values[entry])) * _root(
+                diagonal, A.columns[entry]
+            )
             if not coupling * root <= _COUPLING:
                 return False
     return True
@@ -85,6 +87,14 @@ def _settle(weights: Array, solved: Array, x: Array, moved: Array) -> None:
         x[row] = solved[row]
 
 
+@kernel(checked=False)
+def _uncouple(A: CompressedRows, rows: Array, weights: Array, values: Array) -> None:
+    entry = index()
+    row, column = rows[entry], A.columns[entry]
+    kept = row == column or (weights[row] != 0 and weights[column] != 0)
+    values[entry] = A.values[entry] if kept else values.dtype.type(0)
+
+
 class Weights:
     """What a residual's rows are multiplied by, so that all count alike.
 
@@ -110,6 +120,13 @@ class Weights:
     def has_penalties(self) -> bool:
         """Whether any row has the weight 0."""
         return self._diagonal is not None
+
+    def uncoupled(self) -> MatrixOperator:
+        """Return the matrix without what joins the penalty rows' unknowns to any others."""
+        A = self._A.rows
+        values = Buffer.empty(A.values.device, A.entries, A.values.dtype)
+        _uncouple.over(A.entries)(A, row_numbers(A), self.values, values)
+        return MatrixOperator(A._replace(values=values))
 
     def settle(self, b: Buffer, x: Buffer) -> None:
         """Solve the penalty rows for their unknowns, with the others as they are.
