@@ -22,5 +22,3 @@ def assert_same_solution(actual, expected):
     assert_same_bits(actual.x, expected.x)
     assert_same_bits(actual.history, expected.history)
     assert (actual.iterations, actual.residual) == (expected.iterations, expected.residual)
-
-

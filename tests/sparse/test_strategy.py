@@ -6,7 +6,7 @@ import scipy.sparse
 import scipy.sparse.linalg
 
 from lanework.sparse import gallery, preconditioner, solve
-from lanework.sparse.files import read_edges, read_matrix
+from lanework.sparse.files import read_matrix
 from tests.sparse.hard_systems import FAMILIES, hard_system
 from tests.sparse.solutions import assert_same_solution, failure
 from tests.sparse.support import SIZE, floating_line, line, noise, residual
