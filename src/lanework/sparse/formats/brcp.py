@@ -32,19 +32,18 @@ from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
 from lanework.runtime.kernel import kernel
-from lanework.sparse.compressed import CompressedRows, gathered, index_type
+from lanework.sparse.compressed import CompressedRows, gathered, index_type, row_numbers
 from lanework.sparse.formats.csr import rows_before
 from lanework.sparse.formats.joins import join
 from lanework.sparse.formats.lengths import row_lengths, span
 from lanework.sparse.formats.order import PIECE
 from lanework.sparse.formats.popularity import by_popularity
+from lanework.sparse.formats.slice_sums import Reader, reader
 from lanework.sparse.formats.slices import (
-    Reader,
     Slices,
     build_slices,
     choose_pack,
     first_lines,
-    reader,
     slice_height,
 )
 
@@ -90,7 +89,7 @@ class Blocks(NamedTuple):
         if self.popular is not None:
             x, hot = gathered(x, self.popular), hot_elements(device, x.dtype)
         if device.tuning.serial_blocks:
-            launch = _multiply.blocks(blocks, A.height)
+            launch = _multiply_in_turn.blocks(blocks, 1)
         elif hot:
             launch = _multiply.blocks(
                 device.limits.units * KNOBS["per"],
@@ -144,6 +143,13 @@ def _multiply(given: Reader, bounds: Array, sums: Array, hot: Const[int]) -> Non
 
 
 @kernel(checked=False)
+def _multiply_in_turn(product: Reader, bounds: Array, sums: Array, hot: Const[int]) -> None:
+    for number in range(int(bounds[block_index()]), int(bounds[block_index() + 1])):
+        for slot, total in product.slice_totals(number):
+            sums[slot] = total
+
+
+@kernel(checked=False)
 def _count_pieces(row_starts: Array, counts: Array) -> None:
     counts[index()] = -(-span(row_starts, index() - 1)[1] // PIECE) if index() else 0
 
@@ -157,9 +163,10 @@ class _Pieces(NamedTuple):
 
 
 @kernel(checked=False)
-def _describe(source: CompressedRows, pieces: _Pieces, shift: int, keys: Array) -> None:
-    piece = index()
-    row = rows_before(pieces.firsts, 0, piece + 1) - 1
+def _describe(
+    source: CompressedRows, pieces: _Pieces, rows: Array, shift: int, keys: Array
+) -> None:
+    piece, row = index(), int(rows[index()])
     start, whole = span(source.row_starts, row)
     origin = start + (piece - int(pieces.firsts[row])) * PIECE
     length = min(start + whole - origin, PIECE)
@@ -231,7 +238,8 @@ def build_brcp(source: CompressedRows, relabel: bool | None = None, pack: int = 
     _count_pieces.over(len(counts))(source.row_starts, counts)
     pieces = _Pieces(first_lines(counts), empty(count), empty(count, np.uint8))
     shift = (max(source.width - 1, 0) // _COLUMN_RANGES).bit_length()
-    _describe.over(count)(source, pieces, shift, keys)
+    rows = row_numbers(CompressedRows(pieces.firsts, keys, None, 0))
+    _describe.over(count)(source, pieces, rows, shift, keys)
     bits = (_COLUMN_RANGES + (source.height // STRETCH + 1) * PIECE).bit_length()
     order = sort_pairs(keys, bits)[1]
 

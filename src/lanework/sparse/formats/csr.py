@@ -93,13 +93,18 @@ class _Formed(NamedTuple):
     first: int
 
     @func
-    def get(self, place: int) -> Scalar:
-        entry = self.first + place
+    def get(self, entry: int) -> Scalar:
         return times(self.A.values.get(entry), self.x[self.A.columns[entry]], self.kind)
 
     @func
+    def chain(self, start: int, stop: int, total: Scalar) -> Scalar:
+        for entry in range(self.first + start, self.first + stop):
+            total += self.get(entry)
+        return total
+
+    @func
     def full_piece(self, start: int) -> Scalar:
-        return _chain(self, start, start + PIECE, self.kind(0))
+        return self.chain(start, start + PIECE, self.kind(0))
 
 
 class _Staged(NamedTuple):
@@ -119,18 +124,17 @@ class _Staged(NamedTuple):
     def full_piece(self, start: int) -> Scalar:
         return self.get(start)
 
-
-@func
-def _chain(terms: Any, start: int, stop: int, total: Scalar) -> Scalar:
-    for place in range(start, stop):
-        total += terms.get(place)
-    return total
+    @func
+    def chain(self, start: int, stop: int, total: Scalar) -> Scalar:
+        for place in range(start, stop):
+            total += self.get(place)
+        return total
 
 
 @func
 def _piece(number: int, terms: Any, start: int, stop: int, kind: Any) -> Scalar:
     first = start + number * PIECE
-    return terms.full_piece(first) if first + PIECE <= stop else _chain(terms, first, stop, kind(0))
+    return terms.full_piece(first) if first + PIECE <= stop else terms.chain(first, stop, kind(0))
 
 
 @func
@@ -138,7 +142,9 @@ def _stage(formed: _Formed, tile: _Tile, dtype: Any, batch: int) -> _Staged:
     staged, threads, cuts = _Staged(shared(_STAGED, dtype)), block_threads(), formed.A.cuts
     for before in range(thread_index(), tile.entries, batch * threads):
         places = tuple(before + k * threads for k in unroll(batch))
-        terms = tuple(formed.get(k) if k < tile.entries else dtype.type(0) for k in places)
+        terms = tuple(
+            formed.get(tile.first_entry + k) if k < tile.entries else dtype.type(0) for k in places
+        )
         for place, term in zip(places, terms, strict=True):
             if place < tile.entries:
                 staged.put(place, term)
@@ -148,7 +154,7 @@ def _stage(formed: _Formed, tile: _Tile, dtype: Any, batch: int) -> _Staged:
         if thread_index() <= TILE // PIECE and cell < len(cuts):
             start = cell * PIECE + int(cuts[cell]) - tile.first_entry
             if cuts[cell] != _NO_PIECE and 0 <= start <= tile.entries - PIECE:
-                staged.put(start, _chain(staged, start, start + PIECE, dtype.type(0)))
+                staged.put(start, staged.chain(start, start + PIECE, dtype.type(0)))
         barrier()
     return staged
 
@@ -205,7 +211,7 @@ def _multiply(
             pieces = -(-(stop - start) // PIECE)
             total = add_pieces(_piece, pieces, dtype, terms, start, stop, dtype.type)
         else:
-            total = _chain(terms, start, stop, dtype.type(0) if heads is None else heads.get(row))
+            total = terms.chain(start, stop, dtype.type(0) if heads is None else heads.get(row))
         if groups is not None and tile.group >= 0:
             groups[tile.group] = total
         else:

@@ -18,10 +18,13 @@ from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows, index_type
 from lanework.sparse.formats import Finished
+from lanework.sparse.formats.columns import WINDOW
 from lanework.sparse.formats.lengths import Lengths, row_lengths, span
 from lanework.sparse.formats.order import PIECE
-from lanework.sparse.formats.slices import Reader, Slices, build_slices, reader
+from lanework.sparse.formats.slice_sums import Reader, reader
+from lanework.sparse.formats.slices import Slices, build_slices, slice_height
 from lanework.sparse.formats.tails import Tails, take_tails
+from lanework.sparse.formats.windows import WindowProduct
 from lanework.sparse.products import multiply
 
 MOST_PADDING = 10
@@ -37,7 +40,8 @@ class _Totals(NamedTuple):
 
     @func
     def total(self, row: int) -> Scalar:
-        return self.reader.slot_total(row // WARP, lane())
+        height = self.reader.A.height
+        return self.reader.slot_total(row // height, lane() % height)
 
 
 class Padded(NamedTuple):
@@ -49,7 +53,9 @@ class Padded(NamedTuple):
     def row_totals(self, x: Buffer, y: Buffer) -> Any:
         """Return what gives each row's total."""
         if self.tails is None:
-            return _Totals(reader(self.slices, x, y))
+            product = reader(self.slices, x, y)
+            serial = y.device.tuning.serial_blocks
+            return WindowProduct(product, None, None, y) if serial else _Totals(product)
         multiply(Padded(self.slices, None), x, y)
         self.tails.multiply(x, y, continuing=True)
         return Finished(y)
@@ -67,23 +73,25 @@ class Padded(NamedTuple):
 
 
 @kernel(checked=False)
-def _lay_out(row_starts: Array, room: int, lines: int, lengths: Array, starts: Array) -> None:
-    row = index()
-    if row < len(lengths):
+def _lay_out(row_starts: Array, room: int, A: Slices) -> None:
+    row, rows = index(), len(row_starts) - 1
+    if row < len(A.lengths):
         length = span(row_starts, row)[1]
-        lengths[row] = 0 if length > max(room, PIECE) else min(length, room)
-    if row % WARP == 0:
-        starts[row // WARP] = row // WARP * lines
+        A.lengths[row] = 0 if length > max(room, PIECE) else min(length, room)
+    if row % A.height == 0:
+        A.starts[row // A.height] = -(-min(row, rows) // A.height) * (room // A.pack)
 
 
 def _padded(source: CompressedRows, room: int) -> Slices:
-    device, count = source.values.device, -(-source.height // WARP)
+    device, slots = source.values.device, -(-source.height // WINDOW) * WINDOW
+    height = slice_height(device.tuning)
     # The greatest power of two that divides the room costs no padding.
     pack = min(device.tuning.neighbours(source.values.dtype), 4, room & -room or 1)
-    lengths = Buffer.empty(device, count * WARP, np.uint8 if room <= PIECE else index_type(room))
-    starts = Buffer.empty(device, count + 1, index_type(count * room))
-    _lay_out.over(count * WARP + 1)(source.row_starts, room, room // pack, lengths, starts)
-    return build_slices(source, source.row_starts, lengths, starts, (WARP, pack))
+    lengths = Buffer.empty(device, slots, np.uint8 if room <= PIECE else index_type(room))
+    starts = Buffer.empty(device, slots // height + 1, index_type(slots // height * room))
+    outline = Slices(starts, lengths, None, None, height, pack)
+    _lay_out.over(slots + 1)(source.row_starts, room, outline)
+    return build_slices(source, source.row_starts, lengths, starts, (height, pack))
 
 
 def ell_objection(rows: int, longest: int, entries: int) -> str | None:

@@ -14,35 +14,39 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lanework.lang import block
 from lanework.lang.function import func
 from lanework.lang.intrinsics import (
     barrier,
     block_index,
     block_threads,
     index,
+    local,
     shared,
     thread_index,
-    unroll,
 )
-from lanework.lang.types import Array, Const, Scalar
+from lanework.lang.types import Array
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.formats.columns import NARROW, WINDOW, Columns, find_pages
-from lanework.sparse.formats.lengths import row_lengths, span
+from lanework.sparse.formats.lengths import row_lengths, scattering_threads, span
 from lanework.sparse.formats.order import PIECE
+from lanework.sparse.formats.slice_sums import reader
 from lanework.sparse.formats.slices import (
-    Reader,
     Slices,
     build_slices,
     choose_pack,
     first_lines,
-    reader,
     slice_height,
 )
 from lanework.sparse.formats.tails import Tails, take_tails
 from lanework.sparse.formats.values import Values
+from lanework.sparse.formats.windows import WindowProduct
+
+# A row is sorted by how many lines it has less than the most, or by this if it is kept apart.
+_APART = PIECE + 1
 
 
 class Sorted(NamedTuple):
@@ -61,7 +65,7 @@ class Sorted(NamedTuple):
         if self.tails:
             self.tails.multiply(x, y, continuing=False)
         filled = self.filled if self.tails else None
-        return _Product(reader(self.slices, x, y), self.owners, filled, y)
+        return WindowProduct(reader(self.slices, x, y), self.owners, filled, y)
 
     def refilled(self, source: CompressedRows) -> Sorted:
         """Return the same pattern with other values."""
@@ -75,75 +79,44 @@ class Sorted(NamedTuple):
             self.tails.extract(into)
 
 
-class _Window(NamedTuple):
-    totals: Array
-
-    @func
-    def total(self, row: int) -> Scalar:
-        return self.totals[row % WINDOW]
-
-
-class _Product(NamedTuple):
-    reader: Reader
-    owners: Array
-    filled: Array
-    y: Array
-
-    @func
-    def by_block(self) -> _Window:
-        """Work out the totals of the block's window."""
-        totals, height = shared(WINDOW, self.y.dtype), self.reader.A.height
-        first, thread = block_index() * WINDOW, thread_index()
-        for turn in unroll(WINDOW // block_threads(), when=block_threads() == WINDOW):
-            before = turn * block_threads()
-            owner = int(self.owners[first + before + thread])
-            number = (first + before) // height + thread // height
-            total = self.reader.slot_total(number, thread % height)
-            if self.filled is not None and before + thread >= self.filled[block_index()]:
-                total = self.y[min(first + owner, len(self.y) - 1)]
-            totals[owner] = total
-        barrier()
-        return _Window(totals)
-
-    def launch(self, finish: Any, *arguments: Any) -> None:
-        """Call ``finish(row, total, *arguments)`` for each row."""
-        tuning = self.y.device.tuning
-        threads = self.reader.A.height if tuning.serial_blocks else tuning.streaming_threads
-        _multiply.blocks(len(self.owners) // WINDOW, threads)(self, finish, arguments)
-
-
-@kernel(checked=False)
-def _multiply(product: _Product, finish: Const[Any], arguments: Any) -> None:
-    window = product.by_block()
-    for turn in unroll(WINDOW // block_threads(), when=block_threads() == WINDOW):
-        own = turn * block_threads() + thread_index()
-        if block_index() * WINDOW + own < len(product.y):
-            finish(block_index() * WINDOW + own, window.totals[own], *arguments)
+@func
+def _ranks(keys: Array) -> Any:
+    """Yield each of the block's rows with its place when they are sorted stably by their keys."""
+    if block_threads() == 1:
+        places, place = local(_APART + 1, np.int32), 0
+        places[:] = 0
+        for key in keys:
+            places[key] += 1
+        for k in range(_APART + 1):
+            places[k], place = place, place + places[k]
+        for own in range(WINDOW):
+            yield own, int(places[keys[own]])
+            places[keys[own]] += 1
+    else:
+        for own in range(thread_index(), WINDOW, block_threads()):
+            mine = keys[own] * WINDOW + own
+            yield own, sum(int(keys[other] * WINDOW + other < mine) for other in range(WINDOW))
 
 
 @kernel(checked=False)
 def _sort_windows(row_starts: Array, A: Slices, owners: Array, kept: Array, filled: Array) -> None:
     """Sort the rows by their lines, of which each slice's count goes to `A.starts`."""
-    keys, first = shared(WINDOW, np.int16), block_index() * WINDOW
+    keys, first, inside = shared(WINDOW, np.int32), block_index() * WINDOW, 0
     for own in range(thread_index(), WINDOW, block_threads()):
         length = span(row_starts, first + own)[1]
         apart = length > PIECE or (length > 0 and A.columns.overflows(block_index()))
         kept[first + own] = 0 if apart else length
-        # Longer rows come first, and equal ones keep their order.
-        lines = -1 if apart else -(-length // A.pack)
-        keys[own] = (lines - 1) * WINDOW + WINDOW - 1 - own
+        keys[own] = _APART if apart else PIECE - -(-length // A.pack)
+        inside += int(not apart)
+    inside = block.sum(inside)
     barrier()
-    for own in range(thread_index(), WINDOW, block_threads()):
-        key, rank, inside = keys[own], np.int16(0), np.int16(0)
-        for other in keys:
-            rank += np.int16(other > key)
-            inside += np.int16(other >= -WINDOW)
-        slot = first + int(rank)
+    for own, rank in _ranks(keys):
+        slot = first + rank
         owners[slot], A.lengths[slot] = own, kept[first + own]
         if slot % A.height == 0:
-            A.starts[slot // A.height + 1] = max(key // WINDOW + 1, 0)
-        if own == 0:
-            filled[block_index()] = inside
+            A.starts[slot // A.height + 1] = max(PIECE - keys[own], 0)
+    if thread_index() == 0:
+        filled[block_index()] = inside
 
 
 @kernel(checked=False)
@@ -163,13 +136,14 @@ def build_sell(source: CompressedRows, paged: bool | None = None, pack: int = 0)
     census, tuning = row_lengths(source), device.tuning
     shape = slice_height(tuning), pack or choose_pack(census, source.values.dtype, tuning)
     large = source.values.nbytes + source.columns.nbytes > tuning.cache_bytes
-    large = large if paged is None else paged
+    # Looking up a page takes a core longer than two more bytes do.
+    large = large and not tuning.serial_blocks if paged is None else paged
     pages, scattered = find_pages(source) if large and source.width > NARROW else (None, False)
     owners, lengths, kept = (Buffer.empty(device, windows * WINDOW, np.uint8) for _ in range(3))
     filled = Buffer.empty(device, windows, np.int16)
     lines = transfer.zeros(device, windows * WINDOW // shape[0] + 1, source.row_starts.dtype)
     outline = Slices(lines, lengths, Columns(None, pages), Values(None, None), *shape)
-    launch = _sort_windows.blocks(windows, tuning.streaming_threads)
+    launch = _sort_windows.blocks(windows, scattering_threads(owners))
     launch(source.row_starts, outline, owners, kept, filled)
     origins, starts = _origins(source, owners), first_lines(lines)
     slices = build_slices(source, origins, lengths, starts, shape, pages=pages)

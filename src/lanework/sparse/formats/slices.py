@@ -6,7 +6,7 @@ memory, up to 16 bytes each. With a height of 3 and a pack of 2::
 
     slots:  a0 a1 a2 a3 | b0 b1 b2 | c0        lines:  a0 a1 b0 b1 c0 --    a2 a3 b2 -- -- --
 
-The formats differ in which slot a row gets, and in how many lines a slice has.
+Padding is a zero in a valid column. The formats differ in which slot a row gets, and in how many lines a slice has.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanework.lang.function import func
-from lanework.lang.intrinsics import evict_first, grid_shape, index, unroll
-from lanework.lang.types import WARP, Array, Const, Scalar
+from lanework.lang.intrinsics import grid_shape, index
+from lanework.lang.types import WARP, Array, Const
 from lanework.primitives.scans import cumsum
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
@@ -26,8 +26,11 @@ from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.formats.columns import NARROW, WINDOW, Columns
 from lanework.sparse.formats.lengths import Lengths
-from lanework.sparse.formats.order import PIECE, add_pieces, times
+from lanework.sparse.formats.order import PIECE
 from lanework.sparse.formats.values import Values, Words, as_words, room_for_values
+
+TOGETHER = 8
+"""A core has the registers for so many sums at once, which hides the time of an addition."""
 
 # Rounding rows up to whole packs may add one entry in so many.
 _SLACK = 20
@@ -63,89 +66,9 @@ class Slices(NamedTuple):
         _by_parts(_extract, self)(own, words, origins, labels)
 
 
-class Reader(NamedTuple):
-    """Slices times a vector, whose first elements may be `hot`: also in shared memory.
-
-    A thread asks for a `batch` of lines before it waits for the first. In `lockstep`, it goes on to
-    the end of its slice, so that a CPU's vectors need no masks.
-    """
-
-    A: Slices
-    x: Array
-    hot: Array
-    dtype: Any
-    batch: Const[int]
-    lockstep: Const[bool]
-    fleeting: Const[bool]
-
-    @func
-    def slot_total(self, number: int, lane: int) -> Scalar:
-        """Return the sum in one lane of a slice."""
-        A = self.A
-        if self.fleeting:
-            evict_first(A.columns.stored)
-            A.values.evict_first()
-        if A.lengths.dtype == np.uint8:
-            return _add_piece(0, self, number, lane)
-        entries = int(A.starts[number + 1] - A.starts[number]) * A.pack
-        return add_pieces(_add_piece, -(-entries // PIECE), self.dtype, self, number, lane)
-
-    @func
-    def element(self, column: Scalar, wanted: bool) -> Scalar:
-        """Return ``x[column]`` if it is wanted, and else any number."""
-        zero = self.x.dtype.type(0)
-        if self.hot is None:
-            return self.x[column] if self.lockstep or wanted else zero
-        near, cold = self.hot[min(column, len(self.hot) - 1)], column >= len(self.hot)
-        far = self.x[column] if cold else zero
-        return far if cold else near
-
-
-@func
-def _add_piece(piece: int, reader: Reader, number: int, lane: int) -> Scalar:
-    A, kind = reader.A, reader.dtype.type
-    first, window = int(A.starts[number]) + piece * (PIECE // A.pack), number * A.height // WINDOW
-    length = np.int32(min(A.lengths[number * A.height + lane] - piece * PIECE, PIECE))
-    if reader.lockstep:
-        lines = min(int(A.starts[number + 1]) - first, PIECE // A.pack)
-    else:
-        lines = int(length + A.pack - 1) // A.pack
-    total = kind(0)
-    for done in range(0, lines, reader.batch):
-        codes: tuple[Any, ...] = ()
-        values: tuple[Any, ...] = ()
-        for line in unroll(reader.batch):
-            place = A.place(first + done + line, lane)
-            found = tuple(A.columns.stored.dtype.type(0) for _ in unroll(A.pack))
-            stored = tuple(A.values.blank() for _ in unroll(A.pack))
-            if line == 0 or done + line < lines:
-                found = tuple(A.columns.stored[place + k] for k in unroll(A.pack))
-                stored = tuple(A.values.load(place + k) for k in unroll(A.pack))
-            codes, values = codes + found, values + stored
-        wanted = tuple(done * A.pack + k < length for k in unroll(len(codes)))
-        elements = tuple(
-            reader.element(A.columns.decode(code, window), there)
-            for code, there in zip(codes, wanted, strict=True)
-        )
-        for value, element, there in zip(values, elements, wanted, strict=True):
-            term = times(A.values.meaning(value), element, kind)
-            total += term if there else kind(0)
-    return total
-
-
-def reader(A: Slices, x: Buffer, y: Buffer) -> Reader:
-    """Return what multiplies in the type of `y`, as suits its device."""
-    tuning = y.device.tuning
-    batch, fleeting = (
-        max(1, tuning.loads_in_flight // A.pack),
-        A.values.are_fleeting(A.columns.stored),
-    )
-    return Reader(A, x, None, y.dtype, batch, tuning.serial_blocks, fleeting)
-
-
 def slice_height(tuning: Tuning) -> int:
-    """Return the slots of a slice. On a CPU a slot's padding takes as long as its entries."""
-    return WARP // 2 if tuning.serial_blocks else WARP
+    """Return the slots of a slice: a warp's, or those that one core adds together."""
+    return TOGETHER if tuning.serial_blocks else WARP
 
 
 def choose_pack(lengths: Lengths, dtype: np.dtype[Any], tuning: Tuning) -> int:
@@ -164,8 +87,9 @@ def _entries_of_part(A: Slices, origins: Array) -> Any:
     slot, first = number * A.height + lane, int(A.starts[number])
     length, room = int(A.lengths[slot]), (int(A.starts[number + 1]) - first) * A.pack
     origin = int(origins[slot]) if length else 0
-    for before in range(part * _PART, room, grid_shape()[1] * _PART):
-        for k in range(before, min(before + _PART, room)):
+    size = _PART if grid_shape()[1] > 1 else room + 1
+    for before in range(part * size, room, grid_shape()[1] * size):
+        for k in range(before, min(before + size, room)):
             place = A.place(first + k // A.pack, lane) + k % A.pack
             yield place, origin + k if k < length else -1, slot // WINDOW
 
@@ -173,7 +97,7 @@ def _entries_of_part(A: Slices, origins: Array) -> Any:
 @kernel(checked=False)
 def _fill(A: Slices, source: Words, origins: Array, labels: Array, columns: Const[bool]) -> None:
     for place, entry, window in _entries_of_part(A, origins):
-        A.values.put(place, source.words[max(entry, 0)])
+        A.values.put(place, source.words[entry] if entry >= 0 else source.words.dtype.type(0))
         if columns:
             column = source.columns[max(entry, 0)]
             column = column if labels is None else labels[column]
@@ -190,9 +114,10 @@ def _extract(A: Slices, into: Words, origins: Array, labels: Array) -> None:
 
 
 def _by_parts(launched: Any, A: Slices) -> Any:
-    mean = len(A.columns.stored) // max(len(A.lengths), 1)
-    parts = 1 if A.starts.device.tuning.serial_blocks else min(mean // _PART + 1, _MOST_PARTS)
-    return launched.over((len(A.starts) - 1, parts, A.height))
+    count, mean = len(A.starts) - 1, len(A.columns.stored) // max(len(A.lengths), 1)
+    if A.starts.device.tuning.serial_blocks:
+        return launched.blocks((count, 1, A.height), (1, 1, 1))
+    return launched.over((count, min(mean // _PART + 1, _MOST_PARTS), A.height))
 
 
 def _filled(

@@ -1,0 +1,82 @@
+"""The product of slices that hold each 256 rows, in their own order or in another."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from lanework.lang.function import func
+from lanework.lang.intrinsics import (
+    barrier,
+    block_index,
+    block_threads,
+    shared,
+    thread_index,
+    unroll,
+)
+from lanework.lang.types import Array, Const, Scalar
+from lanework.runtime.kernel import kernel
+from lanework.sparse.formats.columns import WINDOW
+from lanework.sparse.formats.lengths import scattering_threads
+from lanework.sparse.formats.slice_sums import Reader
+
+
+class _Window(NamedTuple):
+    totals: Array
+
+    @func
+    def total(self, row: int) -> Scalar:
+        return self.totals[row % WINDOW]
+
+
+class WindowProduct(NamedTuple):
+    """`owners` has each slot's row within its window, or is None if the rows are in order.
+
+    Unless `filled` is None, the totals of a window's slots from that one on are in `y` already.
+    """
+
+    reader: Reader
+    owners: Array
+    filled: Array
+    y: Array
+
+    @func
+    def owner(self, slot: int) -> int:
+        """Return a slot's row within its window."""
+        return slot % WINDOW if self.owners is None else int(self.owners[slot])
+
+    @func
+    def by_block(self) -> _Window:
+        """Work out the totals of the block's window."""
+        totals, height = shared(WINDOW, self.y.dtype), self.reader.A.height
+        first, threads = block_index() * WINDOW, block_threads()
+        if threads == 1:
+            for number in range(first // height, (first + WINDOW) // height):
+                for slot, total in self.reader.slice_totals(number):
+                    totals[self.owner(slot)] = total
+        else:
+            for before in unroll(0, WINDOW, threads, when=threads == WINDOW):
+                slot = first + before + thread_index()
+                owner = self.owner(slot)
+                totals[owner] = self.reader.slot_total(slot // height, thread_index() % height)
+        if self.filled is not None:
+            barrier()
+            for slot in range(
+                first + int(self.filled[block_index()]) + thread_index(), first + WINDOW, threads
+            ):
+                totals[self.owner(slot)] = self.y[first + self.owner(slot)]
+        barrier()
+        return _Window(totals)
+
+    def launch(self, finish: Any, *arguments: Any) -> None:
+        """Call ``finish(row, total, *arguments)`` for each row."""
+        launch = _multiply.blocks(-(-len(self.y) // WINDOW), scattering_threads(self.y))
+        launch(self, finish, arguments)
+
+
+@kernel(checked=False)
+def _multiply(product: WindowProduct, finish: Const[Any], arguments: Any) -> None:
+    window, first = product.by_block(), block_index() * WINDOW
+    for before in unroll(0, WINDOW, block_threads(), when=block_threads() == WINDOW):
+        own = before + thread_index()
+        if first + own < len(product.y):
+            finish(first + own, window.totals[own], *arguments)
