@@ -71,7 +71,9 @@ def _invert(A: CompressedRows, sign: float, noise: float, found: _Diagonal, note
 
 def stored(rows: CompressedRows) -> Operator:
     """Return a matrix in the format that suits a cycle's products, without its compressed rows."""
-    return MatrixOperator(Matrix(rows, products=_PRODUCTS))
+    A = MatrixOperator(Matrix(rows, products=_PRODUCTS))
+    A.prepare()
+    return A
 
 
 class Coarsening:

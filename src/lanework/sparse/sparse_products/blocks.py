@@ -49,6 +49,11 @@ class BlockRows(NamedTuple):
         """Return a block's element."""
         return self.values[self.place(entry, p, q)]
 
+    @func
+    def block(self, entry: int) -> tuple[tuple[Scalar, ...], ...]:
+        """Return a block's rows."""
+        return tuple(tuple(self.at(entry, p, q) for q in unroll(self.wide)) for p in unroll(self.tall))
+
 
 @func
 def span(matrix: Any, row: int) -> tuple[int, int]:
@@ -57,11 +62,11 @@ def span(matrix: Any, row: int) -> tuple[int, int]:
 
 
 @func
-def add_product(totals: Any, A: BlockRows, left: int, B: BlockRows, right: int, q: int) -> Any:
+def add_product(totals: Any, factor: Any, B: BlockRows, right: int, q: int) -> Any:
     """Add a column of the product of two blocks to a tuple, term by term."""
-    for m in unroll(A.wide):
-        factor = B.at(right, m, q)
-        totals = tuple(totals[p] + A.at(left, p, m) * factor for p in unroll(A.tall))
+    for m in unroll(B.tall):
+        value = B.at(right, m, q)
+        totals = tuple(totals[p] + factor[p][m] * value for p in unroll(len(totals)))
     return totals
 
 

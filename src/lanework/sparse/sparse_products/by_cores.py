@@ -11,7 +11,6 @@ from lanework.lang.function import func
 from lanework.lang.intrinsics import block_index, unroll
 from lanework.lang.types import Array
 from lanework.runtime import transfer
-from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows, index_type
 from lanework.sparse.sparse_products.blocks import BlockRows, add_product, allocate_rows, span
@@ -35,27 +34,27 @@ def _claimed_rows(taken: Array, height: int) -> Iterator[int]:
 
 @kernel(checked=False)
 def _count(A: CompressedRows, B: CompressedRows, taken: Array, seen: Array, lengths: Array) -> None:
-    marks = seen[block_index()]
+    first = block_index() * B.width
     for row in _claimed_rows(taken, len(lengths)):
-        count, mark = 0, marks.dtype.type(-1 - row)
+        count, mark = 0, seen.dtype.type(row + 1)
         for left in range(*span(A, row)):
             for right in range(*span(B, A.columns[left])):
-                column = B.columns[right]
-                count += int(marks[column] != mark)
-                marks[column] = mark
+                slot = first + int(B.columns[right])
+                count += int(seen[slot] != mark)
+                seen[slot] = mark
         lengths[row] = count
 
 
 @func
-def _sort(items: Array, count: int) -> None:
+def _sort(items: Array, start: int, stop: int) -> None:
     """Shell's sort, with Knuth's gaps."""
     gap = 1
-    while gap * _SHORT < count:
+    while gap * _SHORT < stop - start:
         gap = 3 * gap + 1
     while gap > 0:
-        for k in range(gap, count):
+        for k in range(start + gap, stop):
             item, place = items[k], k
-            while place >= gap and items[place - gap] > item:
+            while place >= start + gap and items[place - gap] > item:
                 items[place] = items[place - gap]
                 place -= gap
             items[place] = item
@@ -64,38 +63,38 @@ def _sort(items: Array, count: int) -> None:
 
 @kernel(checked=False)
 def _fill(
-    A: BlockRows,
-    B: BlockRows,
-    C: BlockRows,
-    taken: Array,
-    seen: Array,
-    lists: Array,
-    sums: Array,
-    ascending: bool,
+    A: BlockRows, B: BlockRows, C: BlockRows, taken: Array, links: Array, sums: Array, ascending: bool
 ) -> None:
-    marks, found = seen[block_index()], lists[block_index()]
-    dense = C._replace(values=sums[block_index()])
+    """A row's columns form a list through `links`, which count from 1 and are 0 outside it."""
+    first, dense = block_index() * B.width, C._replace(values=sums)
     for row in _claimed_rows(taken, len(C.row_starts) - 1):
-        count, mark = 0, marks.dtype.type(1 + row)
+        head = links.dtype.type(-1)
         for left in range(*span(A, row)):
+            factor = A.block(left)
             for right in range(*span(B, A.columns[left])):
-                # Whether a column is new cannot be predicted, so nothing branches on it.
-                column = found[count] = B.columns[right]
-                count += int(marks[column] != mark)
-                marks[column] = mark
+                # Whether a column is new cannot be predicted, so no branch or address depends on it.
+                column = B.columns[right]
+                slot = first + int(column)
+                link = links[slot]
+                new = -links.dtype.type(link == 0)
+                links[slot], head = link | head & new, head ^ (head ^ column + 1) & new
                 for q in unroll(C.wide):
-                    totals = tuple(dense.at(column, p, q) for p in unroll(C.tall))
-                    totals = add_product(totals, A, left, B, right, q)
+                    totals = tuple(dense.at(slot, p, q) for p in unroll(C.tall))
+                    totals = add_product(totals, factor, B, right, q)
                     for p in unroll(C.tall):
-                        dense.values[dense.place(column, p, q)] = totals[p]
+                        sums[dense.place(slot, p, q)] = totals[p]
+        start, stop = span(C, row)
+        for entry in range(stop - 1, start - 1, -1):
+            C.columns[entry] = head - 1
+            head = links[first + int(head) - 1]
         if ascending:
-            _sort(found, count)
-        start = int(C.row_starts[row])
-        for k in range(count):
-            column = C.columns[start + k] = found[k]
-            for q in range(C.tall * C.wide):
-                C.values[C.place(start + k, 0, q)] = dense.at(column, 0, q)
-                dense.values[dense.place(column, 0, q)] = 0
+            _sort(C.columns, start, stop)
+        for entry in range(start, stop):
+            slot = first + int(C.columns[entry])
+            links[slot] = 0
+            for q in unroll(C.tall * C.wide):
+                C.values[C.place(entry, 0, q)] = dense.at(slot, 0, q)
+                sums[dense.place(slot, 0, q)] = 0
 
 
 def suits(A: BlockRows, B: BlockRows) -> bool:
@@ -109,11 +108,11 @@ def multiply(A: BlockRows, B: BlockRows, most: float, ascending: bool) -> BlockR
     busy = (len(A.columns) + len(B.columns)) // max(B.width, 1)
     cores = max(1, min(device.limits.units, -(-A.height // _ROWS_AT_ONCE), 2 * busy))
     taken = transfer.zeros(device, 2, np.int32)
-    seen = transfer.zeros(device, (cores, B.width), index_type(A.height + 1))
+    seen = transfer.zeros(device, cores * B.width, index_type(A.height + 1))
     lengths = transfer.zeros(device, A.height + 1, np.int64)
     _count.blocks(cores, 1)(A.pattern, B.pattern, taken[:1], seen, lengths[1:])
     C = allocate_rows(lengths, B.width, dtype, A.tall, B.wide, most)
-    lists = Buffer.empty(device, (cores, B.width + 1), C.columns.dtype)
-    sums = transfer.zeros(device, (cores, B.width * C.tall * C.wide), dtype)
-    _fill.blocks(cores, 1)(A, B, C, taken[1:], seen, lists, sums, ascending)
+    links = transfer.zeros(device, cores * B.width, C.columns.dtype)
+    sums = transfer.zeros(device, cores * B.width * C.tall * C.wide, dtype)
+    _fill.blocks(cores, 1)(A, B, C, taken[1:], links, sums, ascending)
     return C

@@ -105,7 +105,7 @@ def _add_runs(
     for k in range(int(runs[entry]), int(runs[entry + 1]) if entry + 1 < len(runs) else len(keys)):
         left = lefts[order[k]]
         right = terms.right(start + int(order[k]), left)
-        totals = add_product(totals, terms.A, left, terms.B, right, q)
+        totals = add_product(totals, terms.A.block(left), terms.B, right, q)
     for p in unroll(C.tall):
         C.values[C.place(entry, p, q)] = totals[p]
     if q == 0:

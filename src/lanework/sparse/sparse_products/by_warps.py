@@ -142,7 +142,7 @@ def _add_up(A: BlockRows, B: BlockRows, C: BlockRows, rows: Array) -> None:
     for left in range(*span(A, rows[entry])):
         right = B.pattern.find(A.columns[left], column)
         if right >= 0:
-            totals = add_product(totals, A, left, B, right, q)
+            totals = add_product(totals, A.block(left), B, right, q)
     for p in unroll(C.tall):
         C.values[C.place(entry, p, q)] = totals[p]
 
