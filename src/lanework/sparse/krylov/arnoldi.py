@@ -15,24 +15,38 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lanework.lang import warp
 from lanework.lang.function import func
-from lanework.lang.intrinsics import barrier, block_index, block_threads, thread_index, unroll
-from lanework.lang.types import Array, Const, Scalar
+from lanework.lang.intrinsics import (
+    barrier,
+    block_index,
+    block_threads,
+    grid_shape,
+    lane,
+    thread_index,
+    unroll,
+)
+from lanework.lang.types import WARP, Array, Const, Scalar
 from lanework.linalg.scalars import conjugate, multiply_add
-from lanework.primitives.summation import Partials, Summation, Sweep
+from lanework.primitives.summation import Partials, widest_float
+from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
+from lanework.runtime.device import Device
 from lanework.runtime.kernel import kernel
 from lanework.sparse.krylov.residual import load
-from lanework.sparse.operators import inner, parts_of
+from lanework.sparse.operators import parts_of, widened
 
-AT_ONCE = 4
-"""So many vectors are read together."""
+# So many vectors are read together for a combination, and for their products.
+_AT_ONCE, _PAIR = 4, 2
+_LEAF = 8 * WARP
+# A core reads so many leaves of a vector on end, while those of `w` stay in its cache.
+_MOST_TURNS = 16
 
 
 class Basis(NamedTuple):
     """The rows of `vectors` up to ``newest[0]`` are in use, and `shrinks` would normalise them.
 
-    `inverse` is that of ``I + L``. `coefficients` has `AT_ONCE` places to spare.
+    `inverse` is that of ``I + L``. `coefficients` has `_AT_ONCE` places to spare.
     """
 
     vectors: Array
@@ -45,10 +59,10 @@ class Basis(NamedTuple):
     def combination(self, i: int, count: int) -> Scalar:
         """Return an element of the first vectors' sum, each times its coefficient."""
         total = self.coefficients.dtype.type(0)
-        for first in range(0, count, AT_ONCE):
+        for first in range(0, count, _AT_ONCE):
             # Past the end the coefficients are 0, and the last vector is still in the cache.
-            values = tuple(self.vectors[min(first + k, count - 1), i] for k in unroll(AT_ONCE))
-            for k in unroll(AT_ONCE):
+            values = tuple(self.vectors[min(first + k, count - 1), i] for k in unroll(_AT_ONCE))
+            for k in unroll(_AT_ONCE):
                 coefficient = self.coefficients[first + k]
                 total = multiply_add(coefficient, coefficient.dtype.type(values[k]), total)
         return total
@@ -56,14 +70,14 @@ class Basis(NamedTuple):
     @func
     def end_coefficients(self, count: int) -> None:
         """Make the coefficients that `combination` reads past the end 0."""
-        if thread_index() < AT_ONCE:
+        if thread_index() < _AT_ONCE:
             self.coefficients[count + thread_index()] = 0
 
     @func
     def find_coefficients(self, dots: Array, column: Array) -> None:
         """Work out how much of each vector is in `w`, for one block.
 
-        `dots` is what `Projector.project` returns. `column` gets the amounts of the normalised
+        `dots` is what `Arnoldi.project` returns. `column` gets the amounts of the normalised
         vectors, and `coefficients` those of the stored ones.
         """
         newest, wide, shrinks = int(self.newest[0]), self.coefficients.dtype, self.shrinks
@@ -84,24 +98,48 @@ class Basis(NamedTuple):
 
 
 @func
-def _products(i: int, inside: bool, vectors: Array, w: Array, rows: Any, wide: Any) -> Any:
-    first, newest = rows
-    terms = inner(0, 0, wide) * (2 * AT_ONCE)
-    if inside:
-        others = w[i], vectors[newest, i]
-        values = tuple(vectors[min(first + k, newest), i] for k in unroll(AT_ONCE))
-        pairs = tuple(inner(v, others[0], wide) + inner(v, others[1], wide) for v in values)
-        each = len(pairs[0])
-        terms = tuple(pairs[k // each][k % each] for k in unroll(AT_ONCE * each))
-    return terms
+def _leaf(vector: Array, leaf: int) -> tuple[Scalar, ...]:
+    return tuple(vector[leaf * _LEAF + row * WARP + lane()] for row in unroll(_LEAF // WARP))
+
+
+@func
+def _leaf_product(left: Any, right: Any, wide: Any) -> tuple[Scalar, ...]:
+    """Return the real parts of a leaf's product. As in a matrix product, a lane chains its terms."""
+    total = wide.type(0)
+    for row in unroll(len(left)):
+        total = multiply_add(conjugate(wide.type(left[row])), wide.type(right[row]), total)
+    total = warp.sum(total)
+    return (total.real, total.imag) if wide.kind == "c" else (total,)
 
 
 @kernel(checked=False)
-def _project(sweep: Sweep, vectors: Array, newest: Array, w: Array, wide: Any, sums: Array) -> None:
-    for first in range(0, int(newest[0]) + 1, AT_ONCE):
-        own = sweep._replace(partials=sums[first // AT_ONCE * sweep.sums :])
-        own.run(_products, vectors, w, (first, int(newest[0])), wide)
-        barrier()
+def _project(
+    rows: Array, newest: Array, turns: int, held: Const[bool], wide: Any, sums: Array
+) -> None:
+    """A warp takes `turns` leaves of some of the vectors. With one leaf, it can hold on to `w`.
+
+    The last leaves go first: the pass before has left them in the cache, and the next needs the
+    others first.
+    """
+    (group, block), (groups, blocks), last = block_index(), grid_shape(), int(newest[0])
+    place = (blocks - 1 - block) * (block_threads() // WARP) + thread_index()[1] // WARP
+    first, stop = place * turns, min((place + 1) * turns, sums.shape[1])
+    w, v = rows[len(rows) - 1], rows[last]
+    if first >= stop:
+        return
+    if held:
+        others = _leaf(w, first), _leaf(v, first)
+    for k in range(_PAIR * group, last + 1, _PAIR * groups):
+        for leaf in unroll(1) if held else range(stop - first):
+            if not held:
+                others = _leaf(w, first + leaf), _leaf(v, first + leaf)
+            pair = tuple(_leaf(rows[min(k + n, last)], first + leaf) for n in unroll(_PAIR))
+            for n in unroll(_PAIR):
+                parts = _leaf_product(pair[n], others[0], wide)
+                both = parts + _leaf_product(pair[n], others[1], wide)
+                if lane() == 0:
+                    for part in unroll(len(both)):
+                        sums[(k + n) * len(both) + part, first + leaf] = both[part]
 
 
 @kernel(checked=False)
@@ -114,26 +152,44 @@ def _fold(partials: Partials, newest: Array, each: Const[int], folded: Array) ->
             folded[which, piece] = total
 
 
-class Projector:
-    """Takes the products of a basis's vectors with another vector, and with their newest."""
+class Arnoldi:
+    """The memory for a `basis` of up to `length` + 1 vectors, and for the next candidate `w`."""
 
-    def __init__(self, basis: Basis) -> None:
-        vectors = basis.vectors
-        self._basis, self._each = basis, 2 * parts_of(vectors.dtype)
-        self._summation = Summation(vectors.device, vectors.shape[1], AT_ONCE * self._each)
-        partials = self._summation.sweep.partials
-        shape = -(-len(vectors) // AT_ONCE) * len(partials), partials.shape[1]
-        self._sums = Buffer.empty(vectors.device, shape, partials.dtype)
+    def __init__(self, device: Device, size: int, dtype: np.dtype[Any], length: int) -> None:
+        wide, real, leaves = widened(dtype, device), widest_float(device), -(-size // _LEAF)
+        # Zeros fill the last leaf. The rest keeps the rows off each other's sets of a cache.
+        self._rows = Buffer.empty(device, (length + 2, leaves * _LEAF + WARP), dtype)
+        transfer.fill(self._rows[:, size:], 0)
+        self.w = self._rows[-1, :size]
+        self.basis = Basis(
+            self._rows[:-1, :size],
+            Buffer.empty(device, 1, np.int32),
+            Buffer.empty(device, length + 1, real),
+            Buffer.empty(device, (length, length), wide),
+            Buffer.empty(device, length + _AT_ONCE, wide),
+        )
+        self._each = 2 * parts_of(dtype)
+        self._sums = Buffer.empty(device, ((length + 1) * self._each, leaves), real)
 
-    def project(self, w: Buffer) -> Buffer:
-        """Return the two products of each vector in turn, as real numbers."""
-        basis, summation, sums = self._basis, self._summation, self._sums
-        wide: np.dtype[Any] = basis.coefficients.dtype
-        summation.launch(_project)(summation.sweep, basis.vectors, basis.newest, w, wide, sums)
-        threads = w.device.tuning.streaming_threads
+    def project(self) -> Buffer:
+        """Return each vector's products with `w` and with the newest, in turn, as real numbers."""
+        basis, sums, device = self.basis, self._sums, self.w.device
+        tuning, leaves = device.tuning, sums.shape[1]
+        threads, fill, held = (
+            tuning.streaming_threads,
+            tuning.blocks_to_fill,
+            not tuning.serial_blocks,
+        )
+        turns = 1 if held else max(1, min(leaves // fill, _MOST_TURNS))
+        blocks = -(-leaves * WARP // (turns * threads))
+        # Short vectors fill a device only if different blocks take different ones.
+        groups = max(1, min(fill // (2 * blocks), len(basis.inverse) // _PAIR)) if held else 1
+        _project.blocks((groups, blocks), (1, threads))(
+            self._rows, basis.newest, turns, held, basis.inverse.dtype, sums
+        )
         while sums.shape[1] > 1:
             partials = Partials(sums, 4 * threads)
             shape = len(sums), -(-sums.shape[1] // partials.capacity)
-            sums = Buffer.empty(w.device, shape, sums.dtype)
+            sums = Buffer.empty(device, shape, sums.dtype)
             _fold.blocks(sums.size, threads)(partials, basis.newest, self._each, sums)
         return sums.reshape(len(sums))

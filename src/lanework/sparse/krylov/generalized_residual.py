@@ -26,7 +26,7 @@ from lanework.primitives.summation import Partials, Sweep
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
-from lanework.sparse.krylov.arnoldi import AT_ONCE, Basis, Projector
+from lanework.sparse.krylov.arnoldi import Arnoldi, Basis
 from lanework.sparse.krylov.recurrence import (
     FIRST_NORM,
     OWN,
@@ -257,17 +257,11 @@ class GeneralizedResidual(Recurrence):
     @override
     def _allocate(self) -> None:
         length, device, wide, real = self._length, self.x.device, self._wide, self._state.dtype
-        triangle, inverse = (Buffer.empty(device, (length, length), wide) for _ in range(2))
+        triangle = Buffer.empty(device, (length, length), wide)
         cosines, right, self._rest = (Buffer.empty(device, length, wide) for _ in range(3))
         self._rotations = _Rotations(triangle, cosines, Buffer.empty(device, length, real), right)
-        self._basis = Basis(
-            self._rows(length + 1),
-            Buffer.empty(device, 1, np.int32),
-            Buffer.empty(device, length + 1, real),
-            inverse,
-            Buffer.empty(device, length + AT_ONCE, wide),
-        )
-        self._projector = Projector(self._basis)
+        self._arnoldi = Arnoldi(device, len(self.x), self.x.dtype, length)
+        self._basis, self._product = self._arnoldi.basis, self._arnoldi.w
         self._start, self._z = self._vector(), self._vector()
         self._preconditioned = self._vector() if self._M else self._z
         self._plain, self._extending = self._summation(0), self._summation(1)
@@ -302,7 +296,7 @@ class GeneralizedResidual(Recurrence):
         sizes = self.A.apply_then(
             self._preconditioned, w, _arnoldi_product, w, residual.weights, sums=1
         )
-        dots = self._projector.project(w)
+        dots = self._arnoldi.project()
         self._launch_alone(_weigh)(
             basis, dots, rotations.triangle, self._for_one_block(sizes), state
         )

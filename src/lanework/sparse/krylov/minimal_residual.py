@@ -24,7 +24,7 @@ import numpy as np
 
 from lanework.lang.function import func
 from lanework.lang.intrinsics import index
-from lanework.lang.types import Array, Scalar
+from lanework.lang.types import WARP, Array, Scalar
 from lanework.primitives.summation import Partials, Sweep
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
@@ -230,8 +230,10 @@ class MinimalResidual(Recurrence):
     @override
     def _allocate(self) -> None:
         x, (v, u, q, kept) = self.x, (self._vector() for _ in range(4))
+        aligned = -(-len(x) // WARP) * WARP
+        w = Buffer.empty(x.device, (2, aligned), x.dtype)[:, : len(x)]
         self._z = self._vector() if self._M else None
-        self._vectors = _Vectors(x, v, u, q, self._product, self._rows(2), kept)
+        self._vectors = _Vectors(x, v, u, q, self._product, w, kept)
         self._beginning, self._orthogonalizing = self._summation(0), self._summation(1)
         self._advancing = self._summation(self._norm_count)
 

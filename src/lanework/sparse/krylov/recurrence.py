@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from lanework.lang.function import func
 from lanework.lang.intrinsics import block_index, index, thread_index, unroll
-from lanework.lang.types import WARP, Array, Const, Scalar
+from lanework.lang.types import Array, Const, Scalar
 from lanework.primitives.summation import Partials, Summation, widest_float
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
@@ -169,11 +169,6 @@ class Recurrence:
 
     def _vector(self) -> Buffer:
         return Buffer.empty(self.x.device, len(self.x), self.x.dtype)
-
-    def _rows(self, count: int) -> Buffer:
-        """Allocate vectors that are aligned, and do not compete for the same sets of a cache."""
-        stride = (-(-len(self.x) // WARP) | 1) * WARP
-        return Buffer.empty(self.x.device, (count, stride), self.x.dtype)[:, : len(self.x)]
 
     def _summation(self, sums: int) -> Summation:
         return Summation(self.x.device, len(self.x), sums)
