@@ -77,10 +77,10 @@ def critical(locks: Array, index: Any, *more: Any) -> AbstractContextManager[Non
 
 @intrinsic
 def prefetch(array: Array, index: Any) -> None:
-    """Say that an element will soon be needed, so that a CPU can begin to fetch it from memory.
+    """Say that an element will soon be needed, so that it can be fetched from memory meanwhile.
 
-    It changes no result, and `index` may be out of range. A GPU hides that wait behind its other
-    warps, and ignores the hint.
+    It changes no result, and `index` may be out of range. CUDA brings its line into the second
+    cache, which pays only where a kernel has too few warps or loads in flight to hide the wait.
     """
 
 

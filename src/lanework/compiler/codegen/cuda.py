@@ -176,6 +176,7 @@ CUDA = Dialect(
         "fleeting_load": Spelling("{helper}({0})", _FLEETING_LOAD),
         "guarded_fleeting_load": Spelling("{helper}({0}, &{1})", _FLEETING_LOAD),
         "fleeting_store": "__stcs((uint4*)&{0}, lw_bitcast<uint4>({1}))",
+        "prefetch": 'asm volatile("prefetch.global.L2 [%0];" :: "l"(&{0}))',
         "guarded_load": "lw_load({0}, &{1})",
         "unseen_zero": "({type})(grid0 >> 62)",
         "wide_product": "lw_wide_product({0}, {1})",

@@ -81,6 +81,8 @@ class Statements(Expressions):
                 self.check(op)
             elif op.opcode == "barrier":
                 self.line(self.spell("barrier") + ";")
+            elif op.opcode == "prefetch" and "prefetch" in self.dialect.operations:
+                self.line(self.spell("prefetch", self.place(op)) + ";")
             elif op.opcode not in ("parameter", "prefetch"):
                 self.define(op.result, self.expression(op))
 
