@@ -104,7 +104,7 @@ def test_coordinates_help_with_elasticity(solve):
 
 @pytest.mark.large
 def test_the_report_says_what_was_given_up(solve):
-    scipy.sparse.save_npz("A.npz", hard_system("strong_convection", 20)[0])
+    scipy.sparse.save_npz("A.npz", hard_system("strong_convection", 20))
     assert solve("A.npz", "--json").json()["attempts"][0]["preconditioner"] == "jacobi"
     assert "bicgstab with jacobi" in solve("A.npz").stdout
 

@@ -7,7 +7,7 @@ import scipy.sparse.linalg
 
 from lanework.sparse import gallery, preconditioner, solve
 from lanework.sparse.files import read_matrix
-from tests.sparse.hard_systems import FAMILIES, hard_system
+from tests.sparse.hard_systems import FAMILIES, hard_system, rescaled, shuffled
 from tests.sparse.solutions import assert_same_solution, failure
 from tests.sparse.support import SIZE, floating_line, line, noise, residual
 
@@ -42,10 +42,11 @@ def test_a_real_singular_system_is_solved_or_explained(data, name):
 
 @pytest.mark.large
 @pytest.mark.sampled(6)
-@pytest.mark.parametrize("disguise", [None, "shuffled", "rescaled"])
+@pytest.mark.parametrize("disguise", [None, shuffled, rescaled])
 @pytest.mark.parametrize("name", FAMILIES)
 def test_hard_systems(name, disguise):
-    A, b = hard_system(name, 30, disguise)
+    A = hard_system(name, 30, disguise)
+    b = A @ noise(A.shape[0])
     assert residual(A, solve(A, b).x, b) <= 1e-8
 
 
