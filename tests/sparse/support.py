@@ -66,8 +66,9 @@ def read(data, name):
 
 def residual(A, x, b):
     """The true relative residual in float64, by a norm that neither overflows nor underflows."""
-    b = np.asarray(b, np.float64)
-    product = A.astype(np.float64) @ lw.to_numpy(x).astype(np.float64)
+    x = lw.to_numpy(x)
+    wide = np.result_type(A.dtype, x, np.asarray(b), np.float64)
+    b, product = np.asarray(b, wide), A.astype(wide) @ x.astype(wide)
     return scipy.linalg.norm(b - product) / scipy.linalg.norm(b)
 
 
