@@ -37,8 +37,18 @@ nav:
       - linalg.md
       - fourier.md
       - wavelets.md
-      - sparse.md
-      - commands.md
+  - Sparse:
+      - sparse/index.md
+      - sparse/solving.md
+      - sparse/krylov.md
+      - sparse/preconditioners.md
+      - sparse/multigrid.md
+      - sparse/formats.md
+      - sparse/dense.md
+      - sparse/model.md
+      - sparse/graphs.md
+      - sparse/files.md
+  - commands.md
   - reference.md
   - performance.md
   - architecture.md
