@@ -275,7 +275,9 @@ def _materials(
     if not 1 <= contrast < math.inf:
         raise ValueError(f"contrast must be at least 1 and finite, not {contrast}")
     counts = [min(_at_least_one(pieces, "pieces"), side) for side in shape]
-    boxes: NDArray[np.float64] = contrast ** np.random.default_rng(seed).random(counts)
+    # The last bits of a power differ between machines, so they are rounded away.
+    shares, exponents = np.frexp(contrast ** np.random.default_rng(seed).random(counts))
+    boxes: NDArray[np.float64] = np.ldexp(np.round(shares * 2**16), exponents - 16)
     return boxes[np.ix_(*(np.arange(n) * k // n for n, k in zip(shape, counts, strict=True)))]
 
 

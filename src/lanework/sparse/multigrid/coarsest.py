@@ -18,8 +18,8 @@ from lanework.lang.types import WARP, Array
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
-from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.preconditioners import Breakdown
+from lanework.sparse.sparse_products.blocks import BlockRows, by_rows
 
 MOST_ROWS = 160
 NOISE = 32
@@ -30,10 +30,11 @@ INDEFINITE = "multigrid needs a definite matrix, but a coarse level shows that t
 
 
 @kernel(checked=False)
-def _densify(A: CompressedRows, scales: Array, dense: Array) -> None:
+def _densify(A: BlockRows, scales: Array, dense: Array) -> None:
     row, column = divmod(index(), len(dense))
-    entry = A.find(row, column)
-    dense[row, column] = A.values[entry] * scales[row] * scales[column] if entry >= 0 else 0
+    entry = A.pattern.find(row // A.tall, column // A.wide)
+    value = A.at(entry, row % A.tall, column % A.wide) if entry >= 0 else 0
+    dense[row, column] = value * scales[row] * scales[column]
 
 
 @kernel(checked=False)
@@ -79,11 +80,11 @@ def _multiply(dense: Array, scales: Array, b: Array, x: Array) -> None:
 class DenseInverse:
     """A generalised inverse of a matrix whose entries, times two `scales`, are at most about 1."""
 
-    def __init__(self, A: CompressedRows, scales: Buffer, sign: int, symmetric: bool) -> None:
+    def __init__(self, A: BlockRows, scales: Buffer, sign: int, symmetric: bool) -> None:
         device, self._scales = scales.device, scales
-        self._dense = Buffer.empty(device, A.shape, scales.dtype)
+        self._dense = Buffer.empty(device, (len(scales), len(scales)), scales.dtype)
         indefinite = transfer.zeros(device, 1, np.int32)
-        _densify.over(self._dense.size)(A, scales, self._dense)
+        by_rows(_densify, self._dense.size, device)(A, scales, self._dense)
         threads = WARP if device.tuning.serial_blocks else device.limits.block_threads
         threads = min(threads, 2 * device.tuning.streaming_threads)
         _invert.blocks(1, threads)(self._dense, float(sign), symmetric, indefinite)

@@ -10,12 +10,12 @@ from lanework.primitives.summation import widest_float
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.operation import working_device
-from lanework.sparse.multigrid.coarsening import Coarsening, stored
-from lanework.sparse.multigrid.coarsest import DenseInverse
+from lanework.sparse.multigrid.coarsening import Coarsening
+from lanework.sparse.multigrid.coarsest import MOST_ROWS, DenseInverse
 from lanework.sparse.multigrid.levels import ROOTS
 from lanework.sparse.multigrid.modes import MOST_MODES, given_modes
-from lanework.sparse.multigrid.nodes import real_form
-from lanework.sparse.operators import MatrixOperator, Operator
+from lanework.sparse.multigrid.nodes import guess_block_size, in_blocks, real_form
+from lanework.sparse.operators import MatrixOperator
 from lanework.sparse.preconditioners import Breakdown, Preconditioner, require_count
 from lanework.sparse.traits import Traits
 
@@ -68,17 +68,16 @@ class Multigrid(Preconditioner):
             modes = given_modes(near_null_space, size, real, paired=self._parts == 2)
         if traits.positive and traits.negative:
             raise Breakdown("multigrid needs a definite matrix, but the diagonal has both signs")
-        finest: Operator = A
         if self._parts == 2:
-            rows = real_form(A.rows, real)
-            finest, block_size = stored(rows), 2 * (block_size or 1)
+            rows, block_size = real_form(A.rows, real), block_size or 1
         else:
             rows = A.rows._replace(values=transfer.converted(A.rows.values, real))
+        self.block_size = block_size or (guess_block_size(rows) if size > MOST_ROWS else 1)
+        blocks = in_blocks(rows, self._parts * self.block_size)
         coarsening = Coarsening(-1 if traits.negative else 1, traits.hermitian, degree)
-        self.levels = [coarsening.finest(finest, rows, block_size, modes)]
+        self.levels = [coarsening.finest(blocks, A, modes)]
         while coarse := self.levels[-1].coarse:
             self.levels.append(coarse.level)
-        self.block_size = (block_size or coarsening.block_size) // self._parts
 
     @property
     def operator_complexity(self) -> float:

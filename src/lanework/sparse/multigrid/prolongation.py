@@ -76,8 +76,8 @@ def _pack(A: CompressedRows, lists: Array, P: CompressedRows) -> None:
 def _rotate_in(triangle: Array, row: Array, first: int) -> None:
     """Make a triangular factor that of one more row, which is zero before `first`."""
     for q in range(first, len(row)):
-        length = math.sqrt(np.square(triangle[q, q]) + np.square(row[q]))
-        if length > 0:
+        if np.square(row[q]) > 0:
+            length = math.sqrt(np.square(triangle[q, q]) + np.square(row[q]))
             cosine, sine = triangle[q, q] / length, row[q] / length
             triangle[q, q] = length
             for later in range(q + 1, len(row)):

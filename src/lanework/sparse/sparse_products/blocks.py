@@ -52,7 +52,9 @@ class BlockRows(NamedTuple):
     @func
     def block(self, entry: int) -> tuple[tuple[Scalar, ...], ...]:
         """Return a block's rows."""
-        return tuple(tuple(self.at(entry, p, q) for q in unroll(self.wide)) for p in unroll(self.tall))
+        return tuple(
+            tuple(self.at(entry, p, q) for q in unroll(self.wide)) for p in unroll(self.tall)
+        )
 
 
 @func

@@ -63,7 +63,13 @@ def _sort(items: Array, start: int, stop: int) -> None:
 
 @kernel(checked=False)
 def _fill(
-    A: BlockRows, B: BlockRows, C: BlockRows, taken: Array, links: Array, sums: Array, ascending: bool
+    A: BlockRows,
+    B: BlockRows,
+    C: BlockRows,
+    taken: Array,
+    links: Array,
+    sums: Array,
+    ascending: bool,
 ) -> None:
     """A row's columns form a list through `links`, which count from 1 and are 0 outside it."""
     first, dense = block_index() * B.width, C._replace(values=sums)
@@ -72,7 +78,7 @@ def _fill(
         for left in range(*span(A, row)):
             factor = A.block(left)
             for right in range(*span(B, A.columns[left])):
-                # Whether a column is new cannot be predicted, so no branch or address depends on it.
+                # Whether a column is new is unpredictable, so no branch or address depends on it.
                 column = B.columns[right]
                 slot = first + int(column)
                 link = links[slot]

@@ -54,7 +54,7 @@ def _insert(table: Array, bits: int, column: Scalar) -> bool:
     slot = int(np.uint32(column) * np.uint32(_GOLDEN) >> np.uint32(32 - bits))
     while True:
         old = atomic.compare_exchange(table, slot, _EMPTY, column)
-        if old == _EMPTY or old == column:
+        if old == _EMPTY or old == column:  # noqa: SIM109
             return old == _EMPTY
         slot = slot + 1 & (1 << bits) - 1
 
