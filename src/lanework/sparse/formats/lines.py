@@ -18,11 +18,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lanework.lang import warp
 from lanework.lang.block import pairwise
 from lanework.lang.function import func
-from lanework.lang.intrinsics import block_index, block_threads, index, local, thread_index, unroll
+from lanework.lang.intrinsics import (
+    block_index,
+    block_threads,
+    index,
+    local,
+    lane,
+    prefetch,
+    thread_index,
+    trailing_zeros,
+    unroll,
+)
 from lanework.lang.types import WARP, Array, Const, Scalar
 from lanework.primitives import reductions
+from lanework.primitives.grids import next_power_of_two
+from lanework.primitives.radix.schedule import sort_pairs
 from lanework.primitives.scans import cumsum
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
@@ -36,6 +49,8 @@ TOP, ROWS, PART, PARTS = range(4)
 """A task's first row, its number of rows, its number among its band's tasks, and how many those are."""
 
 _NO_LINE = 1 << 62
+_WINDOW = 64
+_SORTED_TOGETHER = 2048
 _FOLDED_AT_ONCE = 8
 
 
@@ -63,10 +78,28 @@ class Lines(NamedTuple):
         return (chunk * self.height + row) * self.depth + line
 
     @func
-    def add_task(self, task: int, zeros: Any, add_chunks: Any, *arguments: Any) -> Any:
+    def fetch(self, task: int, member: int, members: int, ahead: int) -> None:
+        """Ask, with other threads, for what lies so many chunks after a task's own."""
+        start, stop = (int(self.starts[t * self.pieces]) + ahead for t in (task, task + 1))
+        for array, each in (
+            (self.values, self.height * self.depth),
+            (self.columns, self.depth),
+            (self.masks, self.depth),
+        ):
+            step = 128 // array.dtype.itemsize
+            for place in range(
+                start * each + member * step, min(stop * each, len(array)), members * step
+            ):
+                prefetch(array, place)
+
+    @func
+    def add_task(
+        self, task: int, in_step: bool, zeros: Any, add_chunks: Any, *arguments: Any
+    ) -> Any:
         """Return a task's sums, given that ``add_chunks(start, stop, *arguments)`` adds a piece.
 
-        Both are tuples like `zeros`. This is the tree of `order`, for at most four pieces.
+        Both are tuples like `zeros`. This is the tree of `order`, for at most four pieces. If
+        `in_step`, empty pieces are not skipped, so that all threads make the same calls.
         """
         first, count = task * self.pieces, len(zeros)
         start, end = int(self.starts[first]), int(self.starts[first + self.pieces])
@@ -76,7 +109,7 @@ class Lines(NamedTuple):
             totals = add_chunks(start, stop, *arguments)
             if piece & 1:
                 totals = tuple(waiting[0, k] + totals[k] for k in unroll(count))
-            if stop == end:
+            if piece + 1 == self.pieces if in_step else stop == end:
                 break
             for k in unroll(count):
                 waiting[piece & 1, k] = totals[k]
@@ -88,7 +121,7 @@ class Lines(NamedTuple):
     @func
     def row_total(self, task: int, row: int, x: Array, kind: Any, batch: int) -> Scalar:
         """Return the sum of one of a task's rows, loading so many chunks at once."""
-        return self.add_task(task, (kind(0),), _add_row, self, row, x, kind, batch)[0]
+        return self.add_task(task, False, (kind(0),), _add_row, self, row, x, kind, batch)[0]
 
     def refilled(self, source: CompressedRows) -> Lines:
         """Return the same pattern with a matrix's values."""
@@ -195,28 +228,44 @@ def entries_of(source: CompressedRows, row: int, piece: int) -> tuple[int, int]:
 
 @func
 def merged(source: CompressedRows, top: int, rows: int, piece: int, slope: int) -> Iterator[Any]:
-    """Yield the index and the mask of each line that a piece of some rows needs, in order."""
-    cursors, following = local((WARP, 3), np.int64), _NO_LINE
+    """Yield the index and the mask of each line that a piece of some rows needs, in order.
+
+    Each round finds the lines in a window that begins at the least index left.
+    """
+    if rows == 1:
+        start, stop = entries_of(source, top, piece)
+        for entry in range(start, stop):
+            yield int(source.columns[entry]), np.uint32(1)
+        return
+    cursors, masks = local((WARP, 2), np.int64), local(_WINDOW, np.uint32)
+    following = _NO_LINE
     for row in range(rows):
         entry, stop = entries_of(source, top + row, piece)
-        key = int(source.columns[entry]) - slope * row if entry < stop else _NO_LINE
-        cursors[row] = entry, stop, key
-        following = min(following, key)
+        cursors[row] = entry, stop
+        if entry < stop:
+            following = min(following, int(source.columns[entry]) - slope * row)
     while following != _NO_LINE:
-        line, following, mask = following, _NO_LINE, 0
+        first, following, used = following, _NO_LINE, np.uint64(0)
         for row in range(rows):
-            entry, stop, key = cursors[row]
-            if key == line:
-                key = int(source.columns[entry + 1]) - slope * row if entry + 1 < stop else _NO_LINE
-                cursors[row, 0], cursors[row, 2] = entry + 1, key
-                mask |= 1 << row
-            following = min(following, key)
-        yield line, mask
+            (entry, stop), shift = cursors[row], first + slope * row
+            while entry < stop:
+                place = int(source.columns[entry]) - shift
+                if place >= _WINDOW:
+                    following = min(following, first + place)
+                    break
+                bit = np.uint64(1) << np.uint64(place)
+                masks[place] = (masks[place] if used & bit else 0) | np.uint32(1) << np.uint32(row)
+                used, entry = used | bit, entry + 1
+            cursors[row, 0] = entry
+        while used:
+            place = trailing_zeros(used)
+            yield first + place, masks[place]
+            used &= used - 1
 
 
 @kernel(checked=False)
 def _measure_bands(row_starts: Array, tops: Array, height: int, sizes: Array) -> None:
-    """Find each band's number of pieces, and that of its tasks with partial sums."""
+    """Find each band's number of pieces, that of its tasks with partial sums, and a key."""
     top, bottom = _band(row_starts, tops, height, index())
     longest = 0
     for row in range(top, bottom):
@@ -224,6 +273,8 @@ def _measure_bands(row_starts: Array, tops: Array, height: int, sizes: Array) ->
     pieces = -(-longest // PIECE)
     sizes[0, index()] = pieces
     sizes[1, index()] = -(-pieces // MOST_PIECES) if pieces > MOST_PIECES else 0
+    rank = -(-longest // 4) if pieces <= MOST_PIECES else 0
+    sizes[2, index()] = index() // _SORTED_TOGETHER << 8 | 255 - rank
 
 
 @func
@@ -235,13 +286,20 @@ def _band(row_starts: Array, tops: Array, height: int, band: int) -> tuple[int, 
 
 @kernel(checked=False)
 def _list_tasks(
-    row_starts: Array, tops: Array, height: int, sizes: Array, ends: Array, tasks: Array
+    row_starts: Array,
+    tops: Array,
+    height: int,
+    sizes: Array,
+    ends: Array,
+    order: Array,
+    tasks: Array,
 ) -> None:
-    top, bottom = _band(row_starts, tops, height, index())
-    parts = int(sizes[1, index()])
+    band = index() if order is None else int(order[index()])
+    top, bottom = _band(row_starts, tops, height, band)
+    parts = int(sizes[1, band])
     tasks[len(tasks) - len(ends) + index()] = top, 0 if parts else bottom - top, 0, 1
     for part in range(parts):
-        tasks[ends[index()] - parts + part] = top, bottom - top, part, parts
+        tasks[ends[band] - parts + part] = top, bottom - top, part, parts
 
 
 @func
@@ -250,30 +308,75 @@ def _piece(tasks: Array, pieces: int, number: int) -> tuple[int, int, int]:
     return int(task[TOP]), int(task[ROWS]), int(task[PART]) * MOST_PIECES + number % pieces
 
 
-@kernel(checked=False)
-def _count_chunks(
-    source: CompressedRows, tasks: Array, pieces: int, depth: int, slope: int, counts: Array
-) -> None:
-    if own_number() < len(counts):
-        count = 0
-        if own_number() > 0:
-            top, rows, piece = _piece(tasks, pieces, own_number() - 1)
-            for _ in merged(source, top, rows, piece, slope):
-                count += 1
-        counts[own_number()] = -(-count // depth)
+@func
+def _merged_by_team(
+    source: CompressedRows, top: int, rows: int, piece: int, slope: int, team: int
+) -> Iterator[Any]:
+    """Yield as `merged` does, with a lane for each row. Whole warps must call this."""
+    row, kind = lane() & team - 1, source.columns.dtype.type
+    entry, stop = entries_of(source, top + row, piece) if row < rows else (0, 0)
+    nothing, shift = kind(np.iinfo(kind).max), kind(slope * row)
+    while warp.any(entry < stop):
+        least = key = source.columns[entry] - shift if entry < stop else nothing
+        for distance in unroll(5):
+            least = min(least, warp.shuffle(least, lane() ^ 1 << distance & team - 1))
+        there = entry < stop and key == least
+        mask = int(warp.ballot(there)) >> lane() - row & (1 << team) - 1
+        entry += int(there)
+        if mask and row == 0:
+            yield int(least), np.uint32(mask)
+
+
+@func
+def _own_lines(source: CompressedRows, A: Lines, slope: int, team: int) -> Iterator[Any]:
+    """Yield the lines of the piece that `_own_piece` names to the thread that it names."""
+    number = _own_piece(team)[0]
+    inside = number + 1 < len(A.starts)
+    top, rows, piece = _piece(A.tasks, A.pieces, number) if inside else (0, 0, 0)
+    if team is None:
+        for line in merged(source, top, rows, piece, slope):
+            yield line
+    else:
+        for line in _merged_by_team(source, top, rows, piece, slope, team):
+            yield line
+
+
+@func
+def _own_piece(team: int) -> tuple[int, bool]:
+    """Return the number of a thread's piece, and whether it is the first thread of that piece."""
+    if team is None:
+        return own_number(), True
+    return own_number() >> trailing_zeros(np.uint32(team)), own_number() & team - 1 == 0
 
 
 @kernel(checked=False)
-def _list_lines(source: CompressedRows, A: Lines, depth: int, slope: int) -> None:
-    number = own_number()
-    if number + 1 < len(A.starts):
-        line, last = int(A.starts[number]) * depth, 0
-        top, rows, piece = _piece(A.tasks, A.pieces, number)
-        for column, mask in merged(source, top, rows, piece, slope):
-            A.columns[line], A.masks[line], last = column, np.int64(mask), column
-            line += 1
+def _count_chunks(source: CompressedRows, A: Lines, depth: int, slope: int, team: int) -> None:
+    """Write to `starts` the length of the piece before each."""
+    (number, leads), count = _own_piece(team), 0
+    for _ in _own_lines(source, A, slope, team):
+        count += 1
+    if leads and number < len(A.starts):
+        A.starts[number + 1 if number + 1 < len(A.starts) else 0] = -(-count // depth)
+
+
+@kernel(checked=False)
+def _list_lines(source: CompressedRows, A: Lines, depth: int, slope: int, team: int) -> None:
+    number, leads = _own_piece(team)
+    line, last = int(A.starts[min(number, len(A.starts) - 1)]) * depth, 0
+    for column, mask in _own_lines(source, A, slope, team):
+        A.columns[line], A.masks[line], last = column, mask, column
+        line += 1
+    if leads and number + 1 < len(A.starts):
         for spare in range(line, int(A.starts[number + 1]) * depth):
             A.columns[spare], A.masks[spare] = last, 0
+
+
+def _merge(merging: Kernel[...], source: CompressedRows, A: Lines) -> None:
+    """Launch a kernel that goes through each piece's lines."""
+    device = A.starts.device
+    team = None if device.tuning.serial_blocks or A.height == 1 else next_power_of_two(A.height)
+    launch = one_by_one(merging, len(A.starts) * (team or 1), device)
+    launch(pattern_of(source), _shapeless(A), A.depth, A.slope, team)
 
 
 @kernel(checked=False)
@@ -312,28 +415,37 @@ def pattern_of(source: CompressedRows) -> CompressedRows:
 
 
 def plan_lines(
-    source: CompressedRows, height: int, depth: int, slope: int, tops: Buffer | None = None
+    source: CompressedRows,
+    height: int,
+    depth: int,
+    slope: int,
+    tops: Buffer | None = None,
+    *,
+    by_length: bool = False,
 ) -> tuple[Lines, int]:
     """Return a layout that lacks its lines, and how many they will be.
 
     `tops` has the first row of each band. By default all bands have the full height.
+    With `by_length`, nearby tasks are sorted, so that those of a warp take equally long.
     """
     device = source.row_starts.device
     bands = -(-source.height // height) if tops is None else len(tops)
-    sizes = Buffer.empty(device, (2, bands), np.int64)
+    sizes = Buffer.empty(device, (3, bands), np.int64)
     _measure_bands.over(bands)(source.row_starts, tops, height, sizes)
     pieces = int(transfer.read(reductions.max(sizes[0], device=device))) if bands else 1
     ends = cumsum(sizes[1], device=device) if pieces > MOST_PIECES else sizes[1]
     partial = int(transfer.read(ends[-1:])[0]) if pieces > MOST_PIECES else 0
     tasks = Buffer.empty(device, (partial + bands, 4), index_type(max(source.shape)))
-    _list_tasks.over(bands)(source.row_starts, tops, height, sizes, ends, tasks)
+    order = (
+        sort_pairs(sizes[2], (bands // _SORTED_TOGETHER).bit_length() + 8)[1] if by_length else None
+    )
+    _list_tasks.over(bands)(source.row_starts, tops, height, sizes, ends, order, tasks)
     pieces = min(max(pieces, 1), MOST_PIECES)
     counts = Buffer.empty(device, len(tasks) * pieces + 1, index_type(source.entries))
-    launch = one_by_one(_count_chunks, len(counts), device)
-    launch(pattern_of(source), tasks, pieces, depth, slope, counts)
+    plan = Lines(tasks, counts, None, None, None, pieces, partial, height, depth, slope)
+    _merge(_count_chunks, source, plan)
     starts = cumsum(counts, dtype=counts.dtype, device=device)
-    plan = Lines(tasks, starts, None, None, None, pieces, partial, height, depth, slope)
-    return plan, int(transfer.read(starts[-1:])[0]) * depth
+    return plan._replace(starts=starts), int(transfer.read(starts[-1:])[0]) * depth
 
 
 def build_lines(source: CompressedRows, plan: Lines, lines: int) -> Lines:
@@ -342,6 +454,5 @@ def build_lines(source: CompressedRows, plan: Lines, lines: int) -> Lines:
     columns = Buffer.empty(device, lines, index_type(source.width))
     masks = Buffer.empty(device, lines, np.uint8 if plan.height <= 8 else np.uint32)
     pattern = plan._replace(columns=columns, masks=masks)
-    launch = one_by_one(_list_lines, len(plan.starts) - 1, device)
-    launch(pattern_of(source), _shapeless(pattern), plan.depth, plan.slope)
+    _merge(_list_lines, source, pattern)
     return pattern.refilled(source)
