@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from lanework.cli import devices, solve
+from lanework.cli import devices, pagerank, solve
 from lanework.cli.errors import exit_status
 
 __all__ = ["app", "main"]
@@ -20,6 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(devices.devices)
+app.command()(pagerank.pagerank)
 app.command()(solve.solve)
 
 

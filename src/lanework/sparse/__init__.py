@@ -7,6 +7,7 @@ from lanework.sparse.matrix import Matrix
 from lanework.sparse.multigrid.modes import rigid_body_modes
 from lanework.sparse.preconditioners import Breakdown, Preconditioner
 from lanework.sparse.preconditioners.standalone import preconditioner
+from lanework.sparse.ranking import pagerank
 from lanework.sparse.solving.results import Attempt, Solution
 from lanework.sparse.solving.solver import Solver, solve
 
@@ -23,6 +24,7 @@ __all__ = [
     "gallery",
     "gmres",
     "minres",
+    "pagerank",
     "preconditioner",
     "rigid_body_modes",
     "solve",

@@ -1,10 +1,11 @@
-"""The files that hold a linear system: its matrix, its right-hand side and its solution."""
+"""The files that hold matrices, vectors, tables and graphs."""
 
 import os
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,20 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from lanework.sparse.matrix_market import declared_symmetry, read_matrix_market
+from lanework.sparse.text.edge_lists import Edges, place_of, read_edge_list, read_node_list
 from lanework.sparse.text.opening import MATRIX_MARKET, NPY, ZIP, first_bytes, unpacked_start
 from lanework.sparse.text.tables import read_text_table, read_text_vector
 
-__all__ = ["VECTOR_SUFFIXES", "read_matrix", "read_table", "read_vector", "write_vector"]
+__all__ = [
+    "VECTOR_SUFFIXES",
+    "Graph",
+    "read_graph",
+    "read_matrix",
+    "read_node_weights",
+    "read_table",
+    "read_vector",
+    "write_vector",
+]
 
 VECTOR_SUFFIXES = (".npy", ".mtx", ".txt", ".csv")
 """The endings that `write_vector` knows."""
@@ -92,9 +103,14 @@ def _mirrored(path: str | os.PathLike[str], triangle: Any) -> Any:
             f"{path}: both triangles hold entries, such as {low} and {high}, so there is no one "
             "triangle to mirror; if the whole matrix is stored, leave out the symmetric option"
         )
-    outside = below | above
-    coordinates = np.append(rows, columns[outside]), np.append(columns, rows[outside])
-    return scipy.sparse.coo_array((np.append(values, values[outside]), coordinates), triangle.shape)
+    return _with_images(triangle, below | above)
+
+
+def _with_images(matrix: Any, chosen: NDArray[np.bool_]) -> Any:
+    """Return a COO matrix with the mirror images of some of its entries added."""
+    (rows, columns), values = matrix.coords, matrix.data
+    coordinates = np.append(rows, columns[chosen]), np.append(columns, rows[chosen])
+    return scipy.sparse.coo_array((np.append(values, values[chosen]), coordinates), matrix.shape)
 
 
 def read_vector(path: str | os.PathLike[str], *, length: int | None = None) -> NDArray[Any]:
@@ -229,6 +245,170 @@ def write_vector(path: str | os.PathLike[str], vector: NDArray[Any]) -> None:
         cell += "%+.17gj" if table.dtype.kind == "c" else ""
         separator = "," if suffix == ".csv" else " "
         np.savetxt(file, table.view(np.float64), separator.join([cell] * table.shape[1]))
+
+
+@dataclass(frozen=True)
+class Graph:
+    """What `read_graph` found.
+
+    Attributes
+    ----------
+    matrix : scipy.sparse.coo_array
+        ``matrix[i, j]`` weighs the edge from ``nodes[i]`` to ``nodes[j]``. Repeated edges add up.
+    nodes : numpy.ndarray
+        In ascending order: integers, or else strings. Those of Matrix Market count from 1, and
+        those of ``.npz`` from 0.
+    edges : int
+        How many the file holds. An undirected edge is one.
+    directed, weighted : bool
+        Whether edges lead one way only, and whether they have weights other than 1.
+
+    Examples
+    --------
+    >>> graph = Graph(scipy.sparse.coo_array((2, 2)), np.array([10, 70]), 0, True, False)
+    >>> graph.index(70)
+    1
+    """
+
+    matrix: Any
+    nodes: NDArray[Any]
+    edges: int
+    directed: bool
+    weighted: bool
+
+    def index(self, node: int | str) -> int:
+        """Return a node's row in the matrix, or raise `ValueError`."""
+        if (place := place_of(str(node), self.nodes)) is None:
+            raise ValueError(f"the graph has no node {node!r}")
+        return place
+
+
+def read_graph(
+    path: str | os.PathLike[str],
+    *,
+    undirected: bool = False,
+    weighted: bool = True,
+    header: bool | None = None,
+    columns: Sequence[int | str] | None = None,
+    separator: str | None = None,
+) -> Graph:
+    r"""Read a graph from an edge list, Matrix Market or SciPy's ``.npz``.
+
+    An edge list has a source, a target and perhaps a weight on each line. It is UTF-8 text, and may
+    be compressed with gzip, and have comments, blank rows, titles, a header and quoted names.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file. Its format is recognised by content.
+    undirected : bool
+        Each edge also leads back. A self-loop counts once. A Matrix Market file that is declared
+        symmetric is undirected already.
+    weighted : bool
+        If false, each edge has the weight 1, whatever else the file holds.
+    header : bool, optional
+        Whether an edge list has a header. By default, a row is one if it has words above numbers,
+        or names such as ``source`` and ``target``.
+    columns : sequence of int or str, optional
+        The source's, the target's and perhaps the weight's, by name or counted from 1.
+    separator : str, optional
+        One character; a space stands for any blanks. By default, the first of tab, semicolon,
+        comma, bar, space and colon that splits most of the first lines.
+
+    Returns
+    -------
+    Graph
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged or ambiguous, or a weight is negative or not finite. The message
+        names the line or the cause.
+
+    Warns
+    -----
+    UserWarning
+        Of each guess that may be wrong, such as a skipped title.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = Path(folder, "links.csv").write_text('from,to,weight\nNA,"Doe, J",2\n007,NA,1\n')
+    ...     graph = read_graph(f"{folder}/links.csv")
+    >>> graph.nodes.tolist()
+    ['007', 'Doe, J', 'NA']
+    >>> graph.matrix.toarray()
+    array([[0., 0., 1.],
+           [0., 0., 0.],
+           [0., 2., 0.]])
+    """
+    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+        raise ValueError(f"the separator must be one character, and no quote, not {separator!r}")
+    start, mirrored = unpacked_start(path), False
+    if NPY.match(start) or MATRIX_MARKET.match(start) or (ZIP.match(start) and b"\0" in start):
+        if (header, columns, separator) != (None, None, None):
+            raise ValueError(f"{path}: this is a matrix, which has no header, columns or separator")
+        nodes, sources, targets, weights = _edges_of_matrix(path, weighted)
+        mirrored = not ZIP.match(start) and declared_symmetry(path) != "general"
+    elif b"\0" in start:
+        raise ValueError(f"{path}: the file is binary or UTF-16; save it as UTF-8 text")
+    else:
+        nodes, sources, targets, weights = read_edge_list(
+            path, separator, header, columns, weighted
+        )
+    edges = int(np.count_nonzero(sources >= targets)) if mirrored else len(sources)
+    weighted = weights is not None and bool((weights != 1).any())
+    weights = np.ones(len(sources)) if weights is None else weights
+    matrix = scipy.sparse.coo_array((weights, (sources, targets)), (len(nodes), len(nodes)))
+    if undirected and not mirrored:
+        matrix = _with_images(matrix, sources != targets)
+    return Graph(matrix, nodes, edges, not (undirected or mirrored), weighted)
+
+
+def _edges_of_matrix(path: str | os.PathLike[str], weighted: bool) -> Edges:
+    matrix, first = read_matrix(path).tocoo(), 0 if ZIP.match(first_bytes(path)) else 1
+    (height, width), (sources, targets), weights = matrix.shape, matrix.coords, matrix.data
+    if height != width or not height:
+        raise ValueError(
+            f"{path}: a graph's matrix is square and not empty, but this is {height:,} x {width:,}"
+        )
+    if weighted:
+        wrong = (weights.imag != 0) | ~np.isfinite(weights) | (weights.real < 0)
+        for k in np.flatnonzero(wrong)[:1]:
+            raise ValueError(
+                f"{path}: the weight at ({sources[k] + first}, {targets[k] + first}) is "
+                f"{weights[k]}; it must be real, finite and not negative, unless the graph is read "
+                "as unweighted"
+            )
+    kept = weights.real.astype(np.float64) if weighted else None
+    return Edges(np.arange(first, height + first), sources, targets, kept)
+
+
+def read_node_weights(path: str | os.PathLike[str], graph: Graph) -> NDArray[np.float64]:
+    r"""Read a weight for each node of a graph, such as PageRank's personalization.
+
+    Parameters
+    ----------
+    path : str or path-like
+        Text with a node on each line, and after it a weight unless that is 1. Other nodes get 0.
+        Or a ``.npy`` or Matrix Market vector, in the order of ``graph.nodes``.
+    graph : Graph
+        Whose nodes they are.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = Path(folder, "links.txt").write_text("a b\nb c\n")
+    ...     _ = Path(folder, "seeds.txt").write_text("c 3\na\n")
+    ...     read_node_weights(f"{folder}/seeds.txt", read_graph(f"{folder}/links.txt"))
+    array([1., 0., 3.])
+    """
+    start = unpacked_start(path)
+    if NPY.match(start) or MATRIX_MARKET.match(start) or b"\0" in start:
+        return read_vector(path, length=len(graph.nodes))
+    return read_node_list(path, graph.nodes)
 
 
 def _read_numbers(path: str | os.PathLike[str], read_text: Callable[[], NDArray[Any]]) -> Any:

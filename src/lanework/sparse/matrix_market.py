@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 
 from lanework.sparse.text.opening import FilePath, naming, quote, unpacked
-from lanework.sparse.text.pieces import in_parallel, pieces_of
+from lanework.sparse.text.pieces import in_parallel, lines_of, pieces_of
 
 __all__ = ["read_matrix_market"]
 
@@ -145,19 +145,13 @@ class _Piece:
     def refuse(self, wrong: NDArray[np.bool_], cause: str) -> None:
         """Raise, naming the line of the first entry that is marked as wrong, if there is one."""
         if wrong.any():
-            lines = _lines(self.text)
+            lines = lines_of(self.text)
             index = [index for index, line in enumerate(lines) if _words(line)][wrong.argmax()]
             raise ValueError(f"line {self.first_line + index}: {quote(lines[index])} {cause}")
 
 
 def _words(line: str) -> list[str]:
     return line.partition("%")[0].split()
-
-
-def _lines(text: bytes) -> list[str]:
-    # Comments come in any encoding. A bad byte anywhere else fails as a number.
-    characters = text.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
-    return characters.removesuffix("\n").split("\n") if characters else []
 
 
 def _split_header(pieces: Iterator[bytes]) -> tuple[_Header, Iterator[bytes]]:
@@ -247,7 +241,7 @@ def _parse_plain(header: _Header, text: bytes) -> tuple[bytes, tuple[NDArray[Any
 
 def _parse_or_explain(text: bytes, first_line: int, header: _Header) -> tuple[NDArray[Any], int]:
     """Return the entries, and the count of lines."""
-    lines = _lines(text)
+    lines = lines_of(text)
     try:
         return _parse(lines, header.columns), len(lines)
     except ValueError:
@@ -275,8 +269,8 @@ def _read_pieces(texts: Iterator[bytes], header: _Header) -> Iterator[_Piece]:
         if count > header.entries:
             surplus = np.arange(piece.offset, count) >= header.entries
             piece.refuse(surplus, f"is beyond the {header.entries:,} entries the header claims")
-        if count == header.entries and not text[-1:].isspace() and "%" not in _lines(text)[-1]:
-            _check_unterminated(_lines(earlier + text), first_line + lines - 1)
+        if count == header.entries and not text[-1:].isspace() and "%" not in lines_of(text)[-1]:
+            _check_unterminated(lines_of(earlier + text), first_line + lines - 1)
         yield piece
         first_line, earlier = first_line + lines, text
     if count < header.entries:

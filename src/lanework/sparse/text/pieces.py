@@ -27,11 +27,19 @@ def pieces_of(stream: IO[bytes]) -> Iterator[bytes]:
         yield bytes(rest)
 
 
+def lines_of(piece: bytes) -> list[str]:
+    """Return a piece's lines, without their endings."""
+    # Comments come in any encoding. A bad byte anywhere else is found out later.
+    text = piece.decode(errors="replace")
+    text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    return text.removesuffix("\n").split("\n") if text else []
+
+
 def in_parallel[T](parse: Callable[[bytes], T], pieces: Iterable[bytes]) -> Iterator[T]:
     """Yield what a function makes of each piece, in order, reading only a few pieces ahead."""
-    from lanework.runtime.registry import device
+    from lanework.runtime.cpu.pool import ready
 
-    threads = min(device("cpu").limits.units, _MOST_THREADS)
+    threads = min(ready().threads, _MOST_THREADS)
     if threads == 1:
         yield from map(parse, pieces)
         return

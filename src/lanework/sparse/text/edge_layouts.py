@@ -1,0 +1,209 @@
+"""How an edge list is laid out, as its first lines show: separator, titles, header and columns."""
+
+import collections
+import csv
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lanework.sparse.text.opening import quote
+
+COMMENTS = ("#", "%", "//")
+_SEPARATORS = ("\t", ";", ",", "|", " ", ":")
+_MOST_TITLES = 20
+_TRAILING_COMMENT = re.compile(r'((?:[^"]|"[^"]*")*?)\s#(\s|$)')
+_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d[\d.,]*|\.\d+)([eEdD][-+]?\d+)?")
+# Headers, in lower case and without punctuation.
+_SOURCES = re.compile(r"(source|src|from|start|origin|parent|citing)(node|vertex)?(n?id)?")
+_TARGETS = re.compile(r"(target|tgt|dst|to|end|dest|destination|child|cited)(node|vertex)?(n?id)?")
+_EITHER_END = re.compile(r"(node|vertex|id|user)(id)?([12ab])(id)?")
+_WEIGHTS = re.compile(r"(edge)?weights?|w|wt|value|count|strength")
+_NOT_WEIGHTS = re.compile(r".*(time|date).*|t|ts|year|(edge)?id|key|type|label")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`separator` is a space for any run of blanks. `columns` count from 0.
+
+    They are the source's, the target's, and the weight's if there is one. A row may have up to
+    `widest` cells. `first_line` is that of the first edge, and `doubt` says why it may be none.
+    """
+
+    separator: str
+    first_line: int
+    columns: tuple[int, ...]
+    widest: int | None
+    header: tuple[str, ...]
+    doubt: tuple[str, ...]
+
+
+def is_number(cell: str) -> bool:
+    """Say whether a cell looks like a number, in anyone's spelling."""
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def cells_of(line: str, separator: str) -> list[str]:
+    """Split a line, without a comment or empty cells at its end. A comment has no cells."""
+    if line.lstrip().startswith(COMMENTS):
+        return []
+    if "#" in line and (commented := _TRAILING_COMMENT.match(line)):
+        line = commented[1]
+    if separator == " ":
+        line = " ".join(line.split()) if '"' not in line else line.replace("\t", " ").strip()
+    try:
+        row = next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error as error:
+        raise ValueError(f"{quote(line)} has a stray quotation mark ({error})") from None
+    cells = [cell.strip() for cell in row]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _cells_if_any(line: str, separator: str) -> list[str]:
+    try:
+        return cells_of(line, separator)
+    except ValueError:
+        return [line]
+
+
+def _find_separator(lines: list[str]) -> str:
+    by_blanks = [_cells_if_any(line, " ") for line in lines]
+    # The comma in "a b 0,5" is a decimal one.
+    if 2 * sum(
+        len(row) == 3 and is_number(row[2]) and "," not in row[0] + row[1] and "," in row[2]
+        for row in by_blanks
+    ) > len(lines) and not any(re.search("[\t;]", line) for line in lines):
+        return " "
+    for separator in _SEPARATORS:
+        rows = [row for line in lines if (row := _cells_if_any(line, separator))]
+        if 2 * sum(len(row) > 1 for row in rows) >= max(len(rows), 1) and len(rows[-1]) > 1:
+            aligned = separator == "\t" and any(len(row) == 1 or "" in row for row in rows)
+            return " " if aligned and len(set(map(len, by_blanks))) == 1 else separator
+    for separator in _SEPARATORS:
+        if 2 * sum(len(_cells_if_any(line, separator)) > 1 for line in lines) >= len(lines):
+            return separator
+    raise ValueError(f"{quote(lines[-1])} is not an edge, which is two nodes and perhaps a weight")
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def _named(header: Sequence[str], pattern: re.Pattern[str]) -> list[int]:
+    return [place for place, name in enumerate(header) if pattern.fullmatch(_plain(name))]
+
+
+def _named_ends(header: Sequence[str]) -> list[int]:
+    """Return the columns that a header calls the source and the target, if it does."""
+    ends = _named(header, _SOURCES)[:1] + _named(header, _TARGETS)[:1]
+    if len(ends) == 2:
+        return ends
+    either = _named(header, _EITHER_END)
+    return either if len(either) == 2 else []
+
+
+def _is_numbered(row: list[str]) -> bool:
+    return len(row) > 1 and is_number(row[0]) and is_number(row[1])
+
+
+def _count_heading_rows(rows: list[list[str]]) -> tuple[int, bool]:
+    """Return how many rows come before the edges, and whether the last of them is a header."""
+    width = collections.Counter(map(len, reversed(rows))).most_common(1)[0][0]
+    titles = next(k for k, row in enumerate(rows) if len(row) >= width or _is_numbered(row))
+    for k, row in enumerate(rows[:_MOST_TITLES]):
+        below = rows[k + 1 :]
+        if _is_numbered(row):
+            break
+        numeric = [
+            c for c in range(width) if all(c < len(r) and is_number(r[c]) for r in below[:9])
+        ]
+        worded = [c for c in numeric if c < len(row) and not is_number(row[c])]
+        # One word among numbered nodes is a node, and an undefined weight is a weight.
+        by_types = below and worded == numeric and numeric not in ([], [0], [1])
+        if by_types and any(_plain(row[c]) in ("na", "nan", "inf", "null") for c in worded):
+            by_types = False
+        if by_types and numeric[0] > 1 and {*row[:2]} & {cell for r in below for cell in r[:2]}:
+            by_types = False
+        if by_types or _named_ends(row):
+            return k + 1, True
+    return titles, False
+
+
+def _chosen_columns(columns: Sequence[int | str], header: Sequence[str]) -> list[int]:
+    if len(columns) not in (2, 3):
+        raise ValueError("columns are the source's and the target's, and perhaps the weight's")
+    names = [name.lower() for name in header]
+    for column in columns:
+        if column < 1 if isinstance(column, int) else column.lower() not in names:
+            known = f"the header has {', '.join(header)}" if header else "no header was found"
+            raise ValueError(f"there is no column {column!r}: numbers count from 1, and {known}")
+    return [c - 1 if isinstance(c, int) else names.index(c.lower()) for c in columns]
+
+
+def _evident_columns(header: Sequence[str], rows: list[list[str]], weighted: bool) -> list[int]:
+    """Return the columns of a file for which the user has named none."""
+    width = len(header) or len(rows[0])
+    others = list(range(width))
+    # Neither a data frame's index nor an arrow between the nodes is a column of the graph.
+    if header and not header[0] and not _named_ends(header):
+        others.remove(0)
+    elif (
+        width > 2
+        and all(row[1:2] == rows[0][1:2] for row in rows)
+        and re.fullmatch(r"[-=>:]+", rows[0][1])
+    ):
+        others.remove(1)
+    ends = _named_ends(header) or others[:2]
+    others = [c for c in others if c not in ends and (not header or header[c])]
+    if not weighted or not others:
+        return ends
+    if weights := _named(header, _WEIGHTS):
+        return [*ends, weights[0]]
+    if header:
+        numeric = (c for c in others if all(c < len(row) and is_number(row[c]) for row in rows[:1]))
+        others = [c for c in numeric if c not in _named(header, _NOT_WEIGHTS)]
+    if len(others) > 1:
+        raise ValueError(
+            f"{quote(' '.join(header or rows[0]))} has {width} columns, and any of several could "
+            "be the weight; choose the columns, or read the graph as unweighted"
+        )
+    if header and others:
+        warnings.warn(f"the column {quote(header[others[0]])} was taken as weights", stacklevel=2)
+    return ends + others
+
+
+def find_layout(
+    start: list[tuple[int, str]],
+    separator: str | None,
+    header: bool | None,
+    columns: Sequence[int | str] | None,
+    weighted: bool,
+) -> Layout:
+    """Work out a layout from the first numbered lines that are not blank or comments."""
+    separator = separator or _find_separator([line for _, line in start])
+    numbered = [(n, cells) for n, line in start if (cells := _cells_if_any(line, separator))]
+    rows = [cells for _, cells in numbered]
+    skipped, headed = _count_heading_rows(rows) if rows and header is not False else (0, False)
+    wanted = {column.lower() for column in columns or () if isinstance(column, str)}
+    if not headed and header is not False and (header or wanted):
+        skipped, headed = skipped + 1, True
+    if skipped >= len(rows):
+        raise ValueError("the file holds no edges")
+    for number, cells in numbered[: skipped - headed]:
+        warnings.warn(
+            f"line {number}: {quote(' '.join(cells))} was skipped as a title", stacklevel=2
+        )
+    names, rows = tuple(rows[skipped - 1]) if headed else (), rows[skipped:]
+    if len(rows[0]) < 2:
+        raise ValueError(f"line {numbered[skipped][0]}: {quote(rows[0][0])} is not two nodes")
+    names = names if len(names) > 1 else ()
+    if columns is None:
+        chosen = _evident_columns(names, rows, weighted)
+    else:
+        chosen = _chosen_columns(columns, names)[: 2 + weighted]
+    widest = None if columns or not weighted else len(names) or len(rows[0])
+    in_doubt = header is None and not headed and not any(map(is_number, rows[0]))
+    doubt = tuple(rows[0]) if in_doubt and len(rows) > 1 else ()
+    return Layout(separator, numbered[skipped][0], tuple(chosen), widest, names, doubt)

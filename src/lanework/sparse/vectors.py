@@ -1,0 +1,56 @@
+"""What the functions that make a vector from a matrix alone have in common."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lanework.lang.errors import DeviceError
+from lanework.lang.function import func
+from lanework.lang.types import Scalar
+from lanework.runtime import transfer
+from lanework.runtime.boundary import Guest
+from lanework.runtime.buffer import Buffer
+from lanework.runtime.device import Device
+from lanework.runtime.libraries import library_of
+from lanework.runtime.operation import working_device
+from lanework.sparse.compressed import CompressedRows
+from lanework.sparse.formats import Storage, build_storage
+from lanework.sparse.formats.csr import tiled
+from lanework.sparse.model.choice import choose_format
+
+ROUNDING = 2.0**-53
+"""The greatest relative error of one operation in float64."""
+
+
+def require_float64(name: str) -> None:
+    """Refuse a device that cannot do a function's arithmetic."""
+    if not (device := working_device()).limits.float64:
+        raise DeviceError(f"{name} needs float64, which {device.name} lacks; use device='cpu'")
+
+
+def like_matrix(A: Any, vector: Buffer) -> Any:
+    """Return a result as the kind of array that a matrix is made of, and where that is."""
+    for array in (A, getattr(A, "data", None)):
+        if library_of(array):
+            return Guest.of(array).alike(vector)
+    if isinstance(home := getattr(A, "device", None), Device):
+        return home.native(transfer.moved(vector, home))
+    return transfer.read(vector)
+
+
+def storage_for(source: CompressedRows, products: int) -> Storage:
+    """Return the format that suits so many products. It may share the source's arrays."""
+    format = choose_format(source, products)
+    return tiled(source, numbered=False) if format == "csr" else build_storage(source, format)
+
+
+@func
+def noise(i: int) -> Scalar:
+    """Return a number from -1 to 1 that follows no pattern in `i`, for the price of a load."""
+    bits = np.uint32(np.int64(i)) + np.uint32(1)
+    for multiplier in (0x9E3779B1, 0x85EBCA6B):
+        bits *= np.uint32(multiplier)
+        bits ^= bits >> 15
+    return np.float64(np.int32(bits)) * 2.0**-31
