@@ -23,6 +23,7 @@ from lanework.lang.intrinsics import (
     block_threads,
     grid_shape,
     index,
+    leading_zeros,
     shared,
     thread_index,
 )
@@ -50,7 +51,8 @@ from lanework.sparse.formats.slices import (
 STRETCH = 1 << 14
 """Pieces are sorted by length among those of so many rows."""
 
-_COLUMN_RANGES = 1 << 12
+_COLUMN_RANGES, _OCTAVES = 1 << 12, 8
+_FULL_KEYS = _OCTAVES * _COLUMN_RANGES
 # Beginning a slice costs as much as so many entries of each slot.
 _SLICE_COST = 4
 HOT_BYTES = 1 << 17
@@ -90,7 +92,7 @@ class Blocks(NamedTuple):
             x, hot = gathered(x, self.popular), hot_elements(device, x.dtype)
         if device.tuning.serial_blocks:
             launch = _multiply_in_turn.blocks(blocks, 1)
-        elif hot:
+        elif hot or KNOBS["threads"] > 1024:
             launch = _multiply.blocks(
                 device.limits.units * KNOBS["per"],
                 min(KNOBS["threads"], device.limits.block_threads),
@@ -111,7 +113,7 @@ class Blocks(NamedTuple):
         self.slices.extract(into, self.origins, self.popular)
 
 
-KNOBS = {"hot": HOT_BYTES, "per": 1, "threads": 1024}
+KNOBS = {"hot": HOT_BYTES, "per": 1, "span": 1, "threads": 1024}
 
 
 def hot_elements(device: Device, dtype: np.dtype[Any]) -> int:
@@ -164,7 +166,7 @@ class _Pieces(NamedTuple):
 
 @kernel(checked=False)
 def _describe(
-    source: CompressedRows, pieces: _Pieces, rows: Array, shift: int, keys: Array
+    source: CompressedRows, pieces: _Pieces, rows: Array, shift: int, keys: Array, by_span: int
 ) -> None:
     piece, row = index(), int(rows[index()])
     start, whole = span(source.row_starts, row)
@@ -172,9 +174,11 @@ def _describe(
     length = min(start + whole - origin, PIECE)
     pieces.origins[piece], pieces.lengths[piece] = origin, length
     if length == PIECE:
-        keys[piece] = source.columns[origin] >> shift
+        octave = min(63 - leading_zeros(np.int64(whole // PIECE)), _OCTAVES - 1) * by_span
+        middle = int(source.columns[origin + PIECE // 2]) >> shift
+        keys[piece] = (_OCTAVES - 1 - octave) * _COLUMN_RANGES + middle
     else:
-        keys[piece] = _COLUMN_RANGES + (row // STRETCH + 1) * PIECE - length
+        keys[piece] = _FULL_KEYS + (row // STRETCH + 1) * PIECE - length
 
 
 @kernel(checked=False)
@@ -239,8 +243,8 @@ def build_brcp(source: CompressedRows, relabel: bool | None = None, pack: int = 
     pieces = _Pieces(first_lines(counts), empty(count), empty(count, np.uint8))
     shift = (max(source.width - 1, 0) // _COLUMN_RANGES).bit_length()
     rows = row_numbers(CompressedRows(pieces.firsts, keys, None, 0))
-    _describe.over(count)(source, pieces, rows, shift, keys)
-    bits = (_COLUMN_RANGES + (source.height // STRETCH + 1) * PIECE).bit_length()
+    _describe.over(count)(source, pieces, rows, shift, keys, KNOBS["span"])
+    bits = (_FULL_KEYS + (source.height // STRETCH + 1) * PIECE).bit_length()
     order = sort_pairs(keys, bits)[1]
 
     lines, taken = (transfer.zeros(device, size, positions) for size in (slots // shape[0] + 1, 2))

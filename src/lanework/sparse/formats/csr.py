@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanework.lang import atomic
+from lanework.lang.block import pairwise
 from lanework.lang.function import func
 from lanework.lang.intrinsics import (
     barrier,
@@ -42,6 +43,8 @@ TILE = 2 * GROUP
 _STAGED = TILE + TILE // WARP
 _SHARED_BESIDE_TERMS = 4 * TILE + 1024
 _NO_PIECE = 255
+_CELLS = TILE // PIECE + 1
+KNOB = {"batch": 4, "threads": 1}
 
 
 class _Tile(NamedTuple):
@@ -89,12 +92,12 @@ class _Formed(NamedTuple):
 
     A: Tiles
     x: Array
-    kind: Any
+    dtype: Any
     first: int
 
     @func
     def get(self, entry: int) -> Scalar:
-        return times(self.A.values.get(entry), self.x[self.A.columns[entry]], self.kind)
+        return times(self.A.values.get(entry), self.x[self.A.columns[entry]], self.dtype.type)
 
     @func
     def chain(self, start: int, stop: int, total: Scalar) -> Scalar:
@@ -103,14 +106,23 @@ class _Formed(NamedTuple):
         return total
 
     @func
-    def full_piece(self, start: int) -> Scalar:
-        return self.chain(start, start + PIECE, self.kind(0))
+    def row(self, start: int, stop: int, head: Scalar) -> Scalar:
+        if self.A.cuts is not None and stop - start > PIECE:
+            return add_pieces(_piece, -(-(stop - start) // PIECE), self.dtype, self, start, stop)
+        return self.chain(start, stop, head)
+
+
+@func
+def _piece(number: int, terms: _Formed, start: int, stop: int) -> Scalar:
+    first = start + number * PIECE
+    return terms.chain(first, min(first + PIECE, stop), terms.dtype.type(0))
 
 
 class _Staged(NamedTuple):
-    """A tile's terms in shared memory. The sum of a full piece stands in place of its first."""
+    """A tile's terms in shared memory. If `summed`, a piece's sum stands in place of its first."""
 
     terms: Array
+    summed: Const[bool]
 
     @func
     def get(self, place: int) -> Scalar:
@@ -121,40 +133,73 @@ class _Staged(NamedTuple):
         self.terms[place + place // WARP] = term
 
     @func
-    def full_piece(self, start: int) -> Scalar:
-        return self.get(start)
-
-    @func
     def chain(self, start: int, stop: int, total: Scalar) -> Scalar:
         for place in range(start, stop):
             total += self.get(place)
         return total
 
+    @func
+    def row(self, start: int, stop: int, head: Scalar) -> Scalar:
+        if not self.summed:
+            return self.chain(start, stop, head)
+        if stop - start <= PIECE:
+            return self.get(start) if start < stop else head
+        places, zero = tuple(start + k for k in unroll(0, GROUP, PIECE)), self.terms.dtype.type(0)
+        return pairwise(tuple(self.get(place) if place < stop else zero for place in places))
+
+
+class _Rows(NamedTuple):
+    """A tile's rows. For ``coo``, `found` is what `_find_rows` returns."""
+
+    A: Tiles
+    tile: _Tile
+    found: Array
+    heads: Any
+
+    @func
+    def bounds(self, number: int) -> tuple[int, int]:
+        """Return where a row starts and stops within the tile."""
+        if self.found is not None:
+            return int(self.found[number, 0]), int(self.found[number, 1])
+        starts, row, first = self.A.row_starts, self.tile.first_row + number, self.tile.first_entry
+        start, stop = int(starts[row]) - first, int(starts[row + 1]) - first
+        return (
+            (start, stop)
+            if self.A.giants is None
+            else (max(start, 0), min(stop, self.tile.entries))
+        )
+
+    @func
+    def head(self, number: int, kind: Any) -> Scalar:
+        """Return what a row's sum begins with."""
+        return kind(0) if self.heads is None else self.heads.get(self.tile.first_row + number)
+
 
 @func
-def _piece(number: int, terms: Any, start: int, stop: int, kind: Any) -> Scalar:
-    first = start + number * PIECE
-    return terms.full_piece(first) if first + PIECE <= stop else terms.chain(first, stop, kind(0))
-
-
-@func
-def _stage(formed: _Formed, tile: _Tile, dtype: Any, batch: int) -> _Staged:
-    staged, threads, cuts = _Staged(shared(_STAGED, dtype)), block_threads(), formed.A.cuts
+def _stage(formed: _Formed, rows: _Rows, batch: int) -> _Staged:
+    tile, kind, cuts, threads = rows.tile, formed.dtype.type, formed.A.cuts, block_threads()
+    staged = _Staged(shared(_STAGED, formed.dtype), cuts is not None)
     for before in range(thread_index(), tile.entries, batch * threads):
         places = tuple(before + k * threads for k in unroll(batch))
-        terms = tuple(
-            formed.get(tile.first_entry + k) if k < tile.entries else dtype.type(0) for k in places
-        )
+        terms = tuple(formed.get(formed.first + k) if k < tile.entries else kind(0) for k in places)
         for place, term in zip(places, terms, strict=True):
             if place < tile.entries:
                 staged.put(place, term)
     barrier()
     if cuts is not None:
-        cell = tile.first_entry // PIECE + thread_index()
-        if thread_index() <= TILE // PIECE and cell < len(cuts):
-            start = cell * PIECE + int(cuts[cell]) - tile.first_entry
-            if cuts[cell] != _NO_PIECE and 0 <= start <= tile.entries - PIECE:
-                staged.put(start, staged.chain(start, start + PIECE, dtype.type(0)))
+        # The first threads take the full pieces, and the others what is left of each row.
+        for number in range(thread_index() - _CELLS, tile.rows, threads):
+            start = stop = 0
+            head, cell = kind(0), tile.first_entry // PIECE + number + _CELLS
+            if number >= 0:
+                start, stop = rows.bounds(number)
+                start, head = stop - (stop - start) % PIECE, rows.head(number, kind)
+            elif cell < len(cuts):
+                start = cell * PIECE + int(cuts[cell]) - tile.first_entry
+                inside = cuts[cell] != _NO_PIECE and 0 <= start <= tile.entries - PIECE
+                stop = start + PIECE if inside else start
+            if start < stop:
+                staged.put(start, staged.chain(start, stop, head))
         barrier()
     return staged
 
@@ -194,28 +239,15 @@ def _multiply(
     if fleeting:
         evict_first(A.columns)
         A.values.evict_first()
-    if A.row_numbers is not None:
-        bounds = _find_rows(A.row_numbers, tile)
-    formed = _Formed(A, x, dtype.type, tile.first_entry)
-    terms = _stage(formed, tile, dtype, batch) if batch else formed
+    rows = _Rows(A, tile, None if A.row_numbers is None else _find_rows(A.row_numbers, tile), heads)
+    formed = _Formed(A, x, dtype, tile.first_entry)
+    terms = _stage(formed, rows, batch) if batch else formed
     for number in range(thread_index(), tile.rows, block_threads()):
-        row = tile.first_row + number
-        if A.row_numbers is not None:
-            start, stop = int(bounds[number, 0]), int(bounds[number, 1])
-        else:
-            start = int(A.row_starts[row]) - tile.first_entry
-            stop = int(A.row_starts[row + 1]) - tile.first_entry
-            if groups is not None:
-                start, stop = max(start, 0), min(stop, tile.entries)
-        if A.cuts is not None and stop - start >= PIECE:
-            pieces = -(-(stop - start) // PIECE)
-            total = add_pieces(_piece, pieces, dtype, terms, start, stop, dtype.type)
-        else:
-            total = terms.chain(start, stop, dtype.type(0) if heads is None else heads.get(row))
+        total = terms.row(*rows.bounds(number), rows.head(number, dtype.type))
         if groups is not None and tile.group >= 0:
             groups[tile.group] = total
         else:
-            finish(row, total, *arguments)
+            finish(tile.first_row + number, total, *arguments)
 
 
 class TileProduct(NamedTuple):
@@ -231,9 +263,11 @@ class TileProduct(NamedTuple):
         A, device, dtype = self.A, self.y.device, self.y.dtype
         groups = None if A.giants is None else Buffer.empty(device, A.groups, dtype)
         fits = _STAGED * dtype.itemsize + _SHARED_BESIDE_TERMS <= device.limits.shared_bytes
-        batch = device.tuning.loads_in_flight if fits and not device.tuning.serial_blocks else 0
+        batch = KNOB["batch"] if fits and not device.tuning.serial_blocks else 0
         fleeting = A.values.are_fleeting(A.columns)
-        launch = _multiply.blocks(len(A.tiles), scattering_threads(self.y))
+        launch = _multiply.blocks(
+            len(A.tiles), max(1, int(scattering_threads(self.y) * KNOB["threads"]))
+        )
         launch(A, self.x, dtype, self.heads, groups, finish, arguments, batch, fleeting)
         if groups is not None:
             join(A.giants, groups, None, finish, *arguments)

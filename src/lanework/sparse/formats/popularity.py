@@ -43,6 +43,7 @@ def by_popularity(
     """Return the columns in use, the most popular first, and each one's place in that list."""
     device, width = source.columns.device, source.width
     crowded = source.entries >= 4 * width and width * source.values.dtype.itemsize > 1 << 19
+    crowded = crowded and source.values.nbytes > device.tuning.cache_bytes
     if force is False or not (force or crowded):
         return None, None
     counts = bincount(source.columns, minlength=width, device=device)

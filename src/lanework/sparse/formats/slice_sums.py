@@ -17,17 +17,19 @@ from lanework.sparse.formats.slices import TOGETHER, Slices
 
 # Scattered loads keep a core from fetching ahead by itself, so it is told to, by so many entries.
 _AHEAD = 256
+KNOB = {"entries": 4}
 
 
 class Reader(NamedTuple):
     """Slices times a vector, whose first elements may be `hot`: also in shared memory.
 
-    A thread asks for a `batch` of lines before it waits for the first.
+    `table` is None, or a copy there of the block's one line of pages. A thread asks for a `batch` of lines before it waits for the first.
     """
 
     A: Slices
     x: Array
     hot: Array
+    table: Array
     dtype: Any
     batch: Const[int]
     fleeting: Const[bool]
@@ -97,7 +99,9 @@ def _add_together(reader: Reader, number: int, first: int) -> tuple[Scalar, ...]
 @func
 def _add_piece(piece: int, reader: Reader, number: int, lane: int) -> Scalar:
     A, kind = reader.A, reader.dtype.type
-    first, window = int(A.starts[number]) + piece * (PIECE // A.pack), number * A.height // WINDOW
+    first = int(A.starts[number]) + piece * (PIECE // A.pack)
+    columns = A.columns if reader.table is None else A.columns._replace(pages=reader.table)
+    window = number * A.height // WINDOW if reader.table is None else 0
     length = np.int32(min(A.lengths[number * A.height + lane] - piece * PIECE, PIECE))
     lines = int(length + A.pack - 1) // A.pack
     total = kind(0)
@@ -114,7 +118,7 @@ def _add_piece(piece: int, reader: Reader, number: int, lane: int) -> Scalar:
             codes, values = codes + found, values + stored
         wanted = tuple(done * A.pack + k < length for k in unroll(len(codes)))
         elements = tuple(
-            reader.element(A.columns.decode(code, window), there)
+            reader.element(columns.decode(code, window), there)
             for code, there in zip(codes, wanted, strict=True)
         )
         for value, element, there in zip(values, elements, wanted, strict=True):
@@ -125,5 +129,5 @@ def _add_piece(piece: int, reader: Reader, number: int, lane: int) -> Scalar:
 
 def reader(A: Slices, x: Buffer, y: Buffer) -> Reader:
     """Return what multiplies in the type of `y`, as suits its device."""
-    batch = max(1, y.device.tuning.loads_in_flight // A.pack)
-    return Reader(A, x, None, y.dtype, batch, A.values.are_fleeting(A.columns.stored))
+    batch = max(1, KNOB["entries"] // A.pack)
+    return Reader(A, x, None, None, y.dtype, batch, A.values.are_fleeting(A.columns.stored))

@@ -6,7 +6,8 @@ memory, up to 16 bytes each. With a height of 3 and a pack of 2::
 
     slots:  a0 a1 a2 a3 | b0 b1 b2 | c0        lines:  a0 a1 b0 b1 c0 --    a2 a3 b2 -- -- --
 
-Padding is a zero in a valid column. The formats differ in which slot a row gets, and in how many lines a slice has.
+Padding is a zero in a valid column. The formats differ in which slot a row gets, and in how many
+lines a slice has.
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ TOGETHER = 8
 """A core has the registers for so many sums at once, which hides the time of an addition."""
 
 # Rounding rows up to whole packs may add one entry in so many.
-_SLACK = 20
+_SLACK = 6
 # In a conversion a thread takes so many neighbouring entries: with whole rows, the threads of a
 # multiprocessor would have more in use than its cache holds.
 _PART = 8

@@ -15,7 +15,7 @@ from lanework.lang.intrinsics import (
 )
 from lanework.lang.types import Array, Const, Scalar
 from lanework.runtime.kernel import kernel
-from lanework.sparse.formats.columns import WINDOW
+from lanework.sparse.formats.columns import PAGES, WINDOW
 from lanework.sparse.formats.lengths import scattering_threads
 from lanework.sparse.formats.slice_sums import Reader
 
@@ -26,6 +26,19 @@ class _Window(NamedTuple):
     @func
     def total(self, row: int) -> Scalar:
         return self.totals[row % WINDOW]
+
+
+@func
+def _with_table(reader: Reader) -> Reader:
+    """Bring the window's pages into shared memory, if it has any."""
+    pages = reader.A.columns.pages
+    if pages is None:
+        return reader
+    table = shared((1, PAGES), pages.dtype)
+    for place in range(thread_index(), PAGES, block_threads()):
+        table[0, place] = pages[block_index(), place]
+    barrier()
+    return reader._replace(table=table)
 
 
 class WindowProduct(NamedTuple):
@@ -54,10 +67,11 @@ class WindowProduct(NamedTuple):
                 for slot, total in self.reader.slice_totals(number):
                     totals[self.owner(slot)] = total
         else:
+            reader = _with_table(self.reader)
             for before in unroll(0, WINDOW, threads, when=threads == WINDOW):
                 slot = first + before + thread_index()
                 owner = self.owner(slot)
-                totals[owner] = self.reader.slot_total(slot // height, thread_index() % height)
+                totals[owner] = reader.slot_total(slot // height, thread_index() % height)
         if self.filled is not None:
             barrier()
             for slot in range(
