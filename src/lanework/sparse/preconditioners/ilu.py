@@ -45,7 +45,8 @@ _SHIFTS = (0.0, *(2.0**power for power in range(-10, 11)))
 _ROUNDING = 256
 # A list is searched by bisection where it is so many times as long as the one it is compared with.
 _LOPSIDED = 16
-_COLORS = 32
+# Long rows reach across more levels, and need more colours.
+_COLORS, _MORE_COLORS, _LONG_ROW = 16, 64, 40
 # Colours pay where the natural order has more levels than this, unless they are as narrow as those of
 # a thin band, which it factorises almost exactly.
 _FEW_LEVELS, _NARROW = 128, 4
@@ -180,8 +181,9 @@ def _arrange(graph: CompressedRows, ordering: str) -> tuple[Arrangement, Buffer,
     if ordering == "multicolor" or (
         ordering == "auto" and _FEW_LEVELS < depth <= size // _NARROW and makes_fill(graph)
     ):
-        _color.over(size)(levels, _COLORS, colors)
-        return by_level(*find_levels(graph, colors, _COLORS)), colors, "multicolor"
+        count = _MORE_COLORS if graph.entries > _LONG_ROW * size else _COLORS
+        _color.over(size)(levels, count, colors)
+        return by_level(*find_levels(graph, colors, count)), colors, "multicolor"
     return in_sequence(colors) if serial else by_level(levels, depth), colors, "natural"
 
 

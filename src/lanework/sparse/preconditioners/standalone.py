@@ -20,4 +20,4 @@ def preconditioner(
     operator = MatrixOperator(A)
     if operator.shape[0] != operator.shape[1]:
         raise ValueError(f"A must be square, but its shape is {operator.shape}")
-    return build_preconditioner(name, operator, traits_of(operator.rows), **options)
+    return build_preconditioner(name, operator, traits_of(operator), **options)

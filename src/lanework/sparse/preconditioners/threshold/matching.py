@@ -25,11 +25,11 @@ _OCTAVE = 16
 _FAR = 1 << 30
 # The diagonal counts as so much larger than it is, since to leave it spoils a symmetric pattern.
 _DIAGONAL_BONUS = 2 * _OCTAVE
-_MOST_SWEEPS, _BALANCED = 30, 1.1
+_MOST_SWEEPS, _BALANCED = 20, 0.02
 _TINY = 2.0**-1000
-# A path may be this much longer than the shortest. That doubles whenever the searches have visited
-# the matrix so many times over, since to insist on the best can take quadratic time.
-_LENIENCE, _VISITS = _OCTAVE // 2, 10
+# To insist on the best paths can take quadratic time. So whenever the searches have visited the
+# matrix so many times over, they overlook twice as much of each entry's slack.
+_VISITS = 2
 # Along a long path the duals can grow without bound. Scales so far from the equilibrating ones would
 # call entries small that are not.
 _WIDEST_CORRECTION = 40 * _OCTAVE
@@ -83,7 +83,7 @@ def _reciprocal(total: float) -> float:
 
 @serial(checked=False)
 def _balance(problem: _Assignment, values: Array, scales: Array, sums: Array) -> float:
-    """Make the rows add up to 1, and then the columns. Return the greatest change in a column."""
+    """Make the rows add up to 1, and then the columns. Return the mean change in a column."""
     columns, row_scales, column_scales = problem.columns, scales[0], scales[1]
     sums[:] = 0
     for row in range(len(sums)):
@@ -93,12 +93,12 @@ def _balance(problem: _Assignment, values: Array, scales: Array, sums: Array) ->
         scale = row_scales[row] = _reciprocal(total)
         for place in range(*places):
             sums[columns[place]] += largest_part(values[place]) * scale
-    farthest = 1.0
+    change = 0.0
     for column in range(len(sums)):
         scale = _reciprocal(sums[column])
-        farthest = max(farthest, scale / column_scales[column], column_scales[column] / scale)
+        change += abs(scale - column_scales[column]) / max(scale, column_scales[column])
         column_scales[column] = scale
-    return farthest
+    return change / max(len(sums), 1)
 
 
 @serial(checked=False)
@@ -139,14 +139,14 @@ def _pair_greedily(problem: _Assignment, least: Array) -> None:
 def _shortest_path(
     problem: _Assignment, search: _Search, root: int, lenience: int
 ) -> tuple[int, int, int, int]:
-    """Return a near free column or -1, how far the search got, the columns reached and the work."""
+    """Return the nearest free column or -1, its distance, the columns reached and the work."""
     row, distance, goal, shortest = root, 0, -1, _FAR
     size = count = work = 0
     while row >= 0:
         work += 8 + int(problem.starts[row + 1] - problem.starts[row])
         for place in range(problem.starts[row], problem.starts[row + 1]):
             column, slack = int(problem.columns[place]), problem.slack(row, place)
-            further = min(distance + max(slack, 0), _FAR - 1) if slack < _FAR else _FAR
+            further = min(distance + max(slack - lenience, 0), _FAR - 1) if slack < _FAR else _FAR
             if further < min(shortest, search.distances[column]):
                 search.distances[column], search.sources[column] = further, row
                 search.reached[count] = column
@@ -159,13 +159,13 @@ def _shortest_path(
         while (
             row < 0
             and size > 0
-            and search.heap[0] >> 32 < (shortest - lenience if goal >= 0 else _FAR)
+            and search.heap[0] >> 32 < shortest
         ):
             key, size = pop(search.heap, size)
             distance, column = key >> 32, int(search.reached[key & 0xFFFFFFFF])
             if search.distances[column] == distance:
                 row = int(problem.row_of[column])
-    return goal, min(shortest, search.heap[0] >> 32) if size else shortest, count, work
+    return goal, shortest, count, work
 
 
 @serial(checked=False)
@@ -177,7 +177,7 @@ def _augment(problem: _Assignment, search: _Search, first: int, done: int) -> tu
             return root, work
         if problem.column_of[root] >= 0:
             continue
-        lenience = _LENIENCE << min(work // allowed, 24)
+        lenience = (1 << min(work // allowed, 24)) - 1
         goal, shortest, count, spent = _shortest_path(problem, search, root, lenience)
         work += spent
         if goal < 0:
@@ -188,7 +188,7 @@ def _augment(problem: _Assignment, search: _Search, first: int, done: int) -> tu
         problem.row_duals[root] += shortest
         for column in search.reached[:count]:
             gain = shortest - int(search.distances[column])
-            if gain > 0 and problem.row_of[column] >= 0:
+            if gain > 0:
                 problem.column_duals[column] -= gain
                 problem.row_duals[problem.row_of[column]] += gain
             search.distances[column] = _FAR

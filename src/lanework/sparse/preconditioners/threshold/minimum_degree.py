@@ -180,7 +180,7 @@ def _weigh_outsides(graph: _Graph, pivot: int, stamp: int) -> None:
         for element in graph.listed(variable)[: graph.elements[variable]]:
             known = graph.stamps[element]
             if known:
-                whole = known if known >= stamp else stamp + graph.degrees[element]
+                whole = known if known >= stamp else stamp + int(graph.degrees[element])
                 graph.stamps[element] = whole + graph.weights[variable]
 
 
