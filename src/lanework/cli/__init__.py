@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from lanework.cli import devices, pagerank, solve
+from lanework.cli import devices, pagerank, solve, spmv
 from lanework.cli.errors import exit_status
 
 __all__ = ["app", "main"]
@@ -22,6 +22,7 @@ app = typer.Typer(
 app.command()(devices.devices)
 app.command()(pagerank.pagerank)
 app.command()(solve.solve)
+app.command()(spmv.spmv)
 
 
 @app.callback(invoke_without_command=True)

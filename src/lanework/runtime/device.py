@@ -203,6 +203,8 @@ class Device:
         The hardware's own name.
     accelerator
         Whether the device has memory of its own. Work follows data that is there.
+    simulated
+        Whether it only imitates hardware, so that the time which work takes there means nothing.
     approximates
         Whether it has the ``fast_*`` operations of its own.
     caveats
@@ -225,6 +227,7 @@ class Device:
     limits: Limits
     tuning: Tuning
     accelerator = True
+    simulated = False
     approximates = False
     caveats: tuple[str, ...] = ()
     exploits_disjoint_arrays = False

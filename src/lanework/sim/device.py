@@ -33,6 +33,7 @@ class SimDevice(Device):
     """An interpreter of the IR, with memory of its own."""
 
     description = "a GPU simulator that finds data races"
+    simulated = True
     target = "sim"
 
     def __init__(self, name: str, tuning: Tuning) -> None:

@@ -4,6 +4,7 @@ from lanework.sparse import gallery
 from lanework.sparse.kernel_operator import KernelOperator
 from lanework.sparse.krylov.functions import bicgstab, cg, gmres, minres
 from lanework.sparse.matrix import Matrix
+from lanework.sparse.model.prediction import predict
 from lanework.sparse.multigrid.modes import rigid_body_modes
 from lanework.sparse.preconditioners import Breakdown, Preconditioner
 from lanework.sparse.preconditioners.standalone import preconditioner
@@ -26,6 +27,7 @@ __all__ = [
     "minres",
     "pagerank",
     "preconditioner",
+    "predict",
     "rigid_body_modes",
     "solve",
 ]

@@ -1,0 +1,146 @@
+"""Timing every format on synthetic matrices, and fitting the coefficients to those times."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.optimize
+
+from lanework.primitives.summation import widest_float
+from lanework.runtime.device import Device
+from lanework.runtime.settings import Settings, applied
+from lanework.sparse.compressed import CompressedRows
+from lanework.sparse.formats import FORMATS
+from lanework.sparse.matrix import Matrix
+from lanework.sparse.model.costs import Coefficients, Products, Vector, conversion_size
+from lanework.sparse.model.stages import Stage, stages_of
+from lanework.sparse.model.statistics import Statistics, statistics_of
+from lanework.sparse.model.synthetic import Recipe, synthesize
+from lanework.sparse.model.timing import seconds_of, time_product, time_recorded
+
+_BUDGET = 3e-3
+# The Python of a call is lost in a product that takes longer than this.
+_LONG_PRODUCT = 2e-4
+# A format with so many slots for each entry takes long to time, and teaches little.
+_WASTEFUL = 6
+# An error of this share in one time weighs as much as moving a coefficient by a factor of e.
+_PRIOR = 0.08
+_OUTLIER = 0.05
+_BYTES_PER_ENTRY = 128
+
+_PLAN = (
+    # Each size is a share of that of a matrix which is well past the device's caches.
+    (Recipe(5, "equal", 0, 3), (0.0002, 0.03)),
+    (Recipe(19, "equal", 0, 5), (0.1, 1)),
+    (Recipe(11, "equal", 0, drift=700), (0.6,)),
+    (Recipe(3, "varied", 40), (0.002, 0.05)),
+    (Recipe(6, "varied", 12, 3), (0.015, 0.8)),
+    (Recipe(9, "varied", -1), (0.04, 0.7)),
+    (Recipe(18, "varied", 400, skew=3), (0.004, 0.08, 0.8)),
+    (Recipe(36, "varied", 30, 3, block=2), (0.01, 0.5)),
+    (Recipe(64, "varied", 60, 3, block=4), (0.0015, 0.05)),
+    (Recipe(13, "heavy", -1, skew=2), (0.003, 0.05)),
+    (Recipe(20, "heavy", -1, skew=6), (0.9,)),
+    (Recipe(10, "heavy", 3000, skew=2), (0.02, 0.4)),
+    (Recipe(4, "spike", 20), (0.1,)),
+)
+
+
+class Trial(NamedTuple):
+    """A format's measured seconds on one matrix. `recorded` is NaN if the product is long."""
+
+    matrix: Statistics
+    format: str
+    called: float
+    recorded: float
+    conversion: float
+
+
+def plan(device: Device) -> list[tuple[Recipe, int]]:
+    """Return the matrices for a device and their entries, the smallest first."""
+    tuning = device.tuning
+    large = max(6e6, tuning.cache_bytes * (0.2 if tuning.serial_blocks else 1.2))
+    large = min(large, device.limits.memory / _BYTES_PER_ENTRY / 4)
+    chosen = [(recipe, int(large * share)) for recipe, shares in _PLAN for share in shares]
+    return sorted(chosen, key=lambda pair: pair[1])
+
+
+def _is_wasteful(stages: Sequence[Stage], entries: int) -> bool:
+    return sum(stage.slots for stage in stages) > max(_WASTEFUL * entries, 1 << 20)
+
+
+def try_formats(source: CompressedRows, budget: float = _BUDGET) -> Iterator[Trial]:
+    """Time a matrix in each format that suits it at all."""
+    device, matrix = source.values.device, statistics_of(source)
+    for format, stages in stages_of(matrix, tuple(FORMATS)).items():
+        if not _is_wasteful(stages, matrix.entries):
+            made: list[Matrix] = []
+            convert = functools.partial(_convert, source, format, made)
+            conversion = seconds_of(device, convert)
+            called = time_product(made[0], budget)
+            brief = called < _LONG_PRODUCT
+            recorded = time_recorded(made[0], budget, device) if brief else np.nan
+            # The first conversion may have compiled.
+            conversion = seconds_of(device, convert) if brief else conversion
+            yield Trial(matrix, format, called, recorded, conversion)
+
+
+def _convert(source: CompressedRows, format: str, made: list[Matrix]) -> None:
+    made[:] = [Matrix(source, format, source.values.device)]
+
+
+def run_trials(
+    device: Device,
+    matrices: Sequence[tuple[Recipe, int]],
+    progress: Callable[[float], None] | None = None,
+) -> list[Trial]:
+    """Time the formats on some synthetic matrices."""
+    trials: list[Trial] = []
+    with applied(Settings(device)):
+        for number, (recipe, entries) in enumerate(matrices):
+            if progress:
+                progress(number / len(matrices))
+            trials += try_formats(synthesize(recipe, entries, device, widest_float(device)))
+    return trials
+
+
+def _fit_conversions(trials: Sequence[Trial], prior: Vector) -> Vector:
+    fitted = prior.copy()
+    for number, format in enumerate(FORMATS):
+        own = [trial for trial in trials if trial.format == format]
+        if own:
+            seconds = np.array([trial.conversion for trial in own])
+            sizes = np.array([conversion_size(t.matrix.entries, t.matrix.rows) for t in own])
+            fixed, large = 0.9 * seconds.min(), sizes >= np.median(sizes)
+            fitted[number] = fixed, np.quantile(((seconds - fixed) / sizes)[large], 0.4)
+    return fitted
+
+
+def fit(trials: Sequence[Trial], prior: Coefficients, pull: float = _PRIOR) -> Coefficients:
+    """Return the coefficients with the least relative errors, kept near `prior` where times allow.
+
+    They are fitted as logarithms, which keeps them positive.
+    """
+    products = Products([stages_of(t.matrix, (t.format,))[t.format] for t in trials])
+    called, recorded = np.log([[t.called for t in trials], [t.recorded for t in trials]])
+    known, start = np.isfinite(recorded), prior.flat()
+    free = len(start) - prior.conversions.size
+
+    def moved(steps: Vector) -> Coefficients:
+        return Coefficients.of(np.concatenate([start[:free] * np.exp(steps), start[free:]]))
+
+    def errors(steps: Vector) -> Vector:
+        coefficients = moved(steps)
+        seconds = products.recorded(coefficients)
+        calls = np.log(products.called(coefficients, seconds)) - called
+        misfits = np.concatenate([calls, (np.log(seconds) - recorded)[known]])
+        # Large errors count as their size, not its square, since some times are disturbed.
+        misfits /= (1 + (misfits / _OUTLIER) ** 2) ** 0.25
+        return np.concatenate([misfits, pull * steps])
+
+    with np.errstate(all="ignore"):
+        found = scipy.optimize.least_squares(errors, np.zeros(free), ftol=1e-3, max_nfev=40)
+    return moved(found.x)._replace(conversions=_fit_conversions(trials, prior.conversions))

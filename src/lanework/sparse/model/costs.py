@@ -1,0 +1,142 @@
+"""From stages to seconds, by a device's coefficients.
+
+A stage waits for three things at once: its bytes, its instructions, and its longest chain of loads.
+They overlap in part, so its time is their p-norm, after a fixed start. The host's Python overlaps
+the device's work in the same way, where the two are apart.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lanework.sparse.formats import FORMATS
+from lanework.sparse.model.stages import CAPACITIES, KERNELS, Stage
+
+type Vector = NDArray[np.float64]
+
+# Misses of the first few capacities hold up a processor. The others load the memory.
+_NEAR_CACHES = 4
+
+
+class Shared(NamedTuple):
+    """The coefficients of all kernels.
+
+    Attributes
+    ----------
+    memory, cached
+        The seconds of a byte from memory, and from the last cache.
+    capacity, sharpness
+        Half of the bytes come from memory if they are so many; and how abruptly that changes.
+    sector, line
+        The seconds of each of those of x that a warp touches.
+    overlap
+        The p of a stage's norm, less 1.
+    ramp
+        The most that a stage loses while its work spreads over the device, and drains.
+    learned
+        A CPU's branch predictor learns the lengths of about so many rows.
+    call, launch, gap
+        The host's seconds for ``M @ x``, and for each launch; and the device's between launches.
+    asynchrony
+        The p of the norm of the host's and the device's times, less 1.
+    """
+
+    memory: float
+    cached: float
+    capacity: float
+    sharpness: float
+    sector: float
+    line: float
+    overlap: float
+    ramp: float
+    learned: float
+    call: float
+    launch: float
+    gap: float
+    asynchrony: float
+
+
+OWN = ("start", "row", "slot", "extra", "chain", "bytes", "gathers")
+"""A kernel's seconds for a launch and for each of a stage's counts; and factors on shared costs."""
+
+
+class Coefficients(NamedTuple):
+    """A device's speeds, all positive.
+
+    `misses` has the seconds of one at each of the `CAPACITIES`, and `kernels` the `OWN` of each of
+    the `KERNELS`. `conversions` has each format's seconds for any matrix, and for each entry.
+    """
+
+    shared: Shared
+    misses: Vector
+    kernels: Vector
+    conversions: Vector
+
+    def flat(self) -> Vector:
+        """Return all the numbers."""
+        return np.concatenate([np.ravel(part) for part in self])
+
+    @classmethod
+    def of(cls, flat: Vector) -> Coefficients:
+        """Undo `flat`, or raise `ValueError`."""
+        sizes = len(Shared._fields), len(CAPACITIES), len(KERNELS) * len(OWN)
+        shared, misses, kernels, conversions = np.split(flat, np.cumsum(sizes))
+        tables = kernels.reshape(len(KERNELS), len(OWN)), conversions.reshape(len(FORMATS), 2)
+        return cls(Shared(*shared.tolist()), misses, *tables)
+
+    def conversion(self, format: str, entries: int, rows: int) -> float:
+        """Return the seconds that it takes to make a format."""
+        fixed, each = self.conversions[list(FORMATS).index(format)]
+        return float(fixed + each * conversion_size(entries, rows))
+
+
+def conversion_size(entries: int, rows: int) -> int:
+    """Return what a conversion's time grows with."""
+    return entries + 2 * rows
+
+
+def _norm(power: float, *terms: Vector) -> Vector:
+    # In microseconds, so that high powers stay within range.
+    total: Vector = np.sum([(term * 1e6) ** power for term in terms], axis=0)
+    return total ** (1 / power) * 1e-6
+
+
+class Products:
+    """The stages of several products, side by side."""
+
+    def __init__(self, products: Sequence[Sequence[Stage]]) -> None:
+        stages = [stage for product in products for stage in product]
+        self._launches = np.array([len(product) for product in products])
+        self._owners = np.repeat(np.arange(len(products)), self._launches)
+        self._kernels = np.array([KERNELS.index(stage.kernel) for stage in stages])
+        self._counts = np.array([stage[1:-1] for stage in stages], float).T
+        self._misses = np.array([stage.misses for stage in stages])
+        self._footprints = np.bincount(self._owners, self._counts[0])[self._owners]
+        self._branching = np.isin(self._kernels, (KERNELS.index("csr"), KERNELS.index("coo")))
+
+    def recorded(self, coefficients: Coefficients) -> Vector:
+        """Return the device's seconds for each, as in a recorded step."""
+        shared, miss = coefficients.shared, coefficients.misses
+        nbytes, rows, slots, extra, chain, sectors, lines = self._counts
+        start, row, slot, special, link, streaming, gathers = coefficients.kernels[self._kernels].T
+        beyond = 1 / (1 + (shared.capacity / self._footprints) ** shared.sharpness)
+        memory = streaming * nbytes * (beyond * shared.memory + (1 - beyond) * shared.cached)
+        memory += self._misses[:, _NEAR_CACHES:] @ miss[_NEAR_CACHES:]
+        near = self._misses[:, :_NEAR_CACHES] @ miss[:_NEAR_CACHES]
+        extra = np.where(self._branching, extra**2 / (extra + shared.learned), extra)
+        work = row * rows + slot * slots + special * extra
+        work += gathers * (shared.sector * sectors + shared.line * lines + near)
+        busy = _norm(1 + shared.overlap, memory, work, link * chain)
+        seconds = start + busy + shared.ramp * busy / (busy + shared.ramp)
+        return np.bincount(self._owners, seconds).astype(np.float64, copy=False)
+
+    def called(self, coefficients: Coefficients, recorded: Vector | None = None) -> Vector:
+        """Return the seconds of each as ``M @ x``."""
+        shared = coefficients.shared
+        recorded = self.recorded(coefficients) if recorded is None else recorded
+        host = shared.call + shared.launch * self._launches
+        return _norm(1 + shared.asynchrony, host, recorded + shared.gap * self._launches)
