@@ -1,6 +1,7 @@
 """Sparse matrices and linear solvers."""
 
 from lanework.sparse import gallery
+from lanework.sparse.eigen.principal import Eigenpair, principal_eigenvector
 from lanework.sparse.kernel_operator import KernelOperator
 from lanework.sparse.krylov.functions import bicgstab, cg, gmres, minres
 from lanework.sparse.matrix import Matrix
@@ -15,6 +16,7 @@ from lanework.sparse.solving.solver import Solver, solve
 __all__ = [
     "Attempt",
     "Breakdown",
+    "Eigenpair",
     "KernelOperator",
     "Matrix",
     "Preconditioner",
@@ -28,6 +30,7 @@ __all__ = [
     "pagerank",
     "preconditioner",
     "predict",
+    "principal_eigenvector",
     "rigid_body_modes",
     "solve",
 ]
