@@ -150,7 +150,7 @@ class Coarsening:
         self, A: BlockRows, top: float, survey: _Survey, modes: Buffer, units: Buffer
     ) -> tuple[Transfers, BlockRows] | None:
         """Return the transfers and the coarse matrix, or None if there is no use in them."""
-        strength = find_strength(A, survey.scales, modes, self._sign)
+        strength = find_strength(A, survey.scales, modes, self._sign, self._hermitian)
         owners, count = aggregate(A.pattern, strength)
         if not 0 < count < _STALLED * A.height:
             return None

@@ -42,12 +42,14 @@ class Transfers(NamedTuple):
 
 
 @kernel(checked=False)
-def _list_aggregates(
-    A: CompressedRows, pulls: Array, owners: Array, most: int, lists: Array, lengths: Array
-) -> None:
+def _list_aggregates(A: CompressedRows, strength: Strength, most: int, lengths: Array) -> None:
     """Write each node's aggregates, in ascending order, from its row's start on."""
     node, count = index(), 0
+    lists, pulls, owners = strength.links, strength.pulls, strength.owners
     start, stop = span(A, node)
+    if strength.swept is not None and strength.swept[node]:
+        # Smoothing would make upwind differences central, and the coarse level unstable.
+        most = 1
     if owners[node] >= 0:
         lists[start], count = owners[node], 1
         for entry in range(start, stop):
@@ -183,7 +185,7 @@ def interpolate(
     device, dtype, count, nodes = owners.device, modes.dtype, len(modes), A.height
     lengths, most = transfer.zeros(device, nodes + 1, np.int64), MOST_AGGREGATES if weight else 1
     launch = by_rows(_list_aggregates, nodes, device)
-    launch(A.pattern, strength.pulls, owners, most, strength.links, lengths[1:])
+    launch(A.pattern, strength._replace(owners=owners), most, lengths[1:])
     P = allocate_rows(lengths, aggregates, dtype, A.tall, count)
     by_rows(_pack, nodes, device)(A.pattern, strength.links, P.pattern)
     turned, order = transposition(P.pattern._replace(values=P.columns))

@@ -23,6 +23,7 @@ from lanework.sparse.sparse_products.blocks import BlockRows, by_rows, span
 
 LINK = 0.26
 PULL = 0.26
+SKEW = 0.5
 # A node whose pulls add up to less than this share of its diagonal is left to the smoother.
 _DOMINATED = 0.1
 UNPLACED, LEFT_OUT = -1, -2
@@ -33,13 +34,15 @@ class Strength(NamedTuple):
     """Node i's links are the first ``degrees[i]`` of `links` from its row's start on.
 
     `pulls` is at most 1 for each entry, and 0 where it is weak. `owners` says which nodes are
-    `LEFT_OUT`; the others are `UNPLACED`.
+    `LEFT_OUT`; the others are `UNPLACED`. For an unsymmetric matrix, `swept` marks the nodes where
+    convection outweighs diffusion.
     """
 
     links: Array
     degrees: Array
     pulls: Array
     owners: Array
+    swept: Array
 
 
 @kernel(checked=False)
@@ -77,6 +80,16 @@ def _measure(
 
 
 @kernel(checked=False)
+def _compare_mirrored(A: CompressedRows, sizes: Array, skew: float, swept: Array) -> None:
+    node, difference, total = index(), np.float32(0), np.float32(0)
+    for entry in range(*span(A, node)):
+        across = A.find(A.columns[entry], node)
+        image = sizes[across] if across >= 0 else 0
+        difference, total = difference + abs(sizes[entry] - image), total + sizes[entry] + image
+    swept[node] = difference > np.float32(skew) * total
+
+
+@kernel(checked=False)
 def _classify(
     A: CompressedRows, largest: Array, reach: Array, link: float, pull: float, strength: Strength
 ) -> None:
@@ -98,7 +111,9 @@ def _classify(
     strength.owners[node] = UNPLACED if needed else LEFT_OUT
 
 
-def find_strength(A: BlockRows, scales: Buffer, modes: Buffer, sign: int) -> Strength:
+def find_strength(
+    A: BlockRows, scales: Buffer, modes: Buffer, sign: int, hermitian: bool
+) -> Strength:
     """Classify a matrix's entries, given the inverse square roots of its diagonal."""
     device, nodes, entries, kind = scales.device, A.height, len(A.columns), A.columns.dtype
     strength = Strength(
@@ -106,8 +121,11 @@ def find_strength(A: BlockRows, scales: Buffer, modes: Buffer, sign: int) -> Str
         degrees=Buffer.empty(device, nodes, kind),
         pulls=Buffer.empty(device, entries, np.float32),
         owners=Buffer.empty(device, nodes, kind),
+        swept=None if hermitian else Buffer.empty(device, nodes, bool),
     )
     largest, reach = (Buffer.empty(device, nodes, each) for each in (np.float32, scales.dtype))
     by_rows(_measure, nodes, device)(A, scales, modes, float(sign), strength.pulls, largest, reach)
+    if not hermitian:
+        by_rows(_compare_mirrored, nodes, device)(A.pattern, strength.pulls, SKEW, strength.swept)
     by_rows(_classify, nodes, device)(A.pattern, largest, reach, LINK, PULL, strength)
     return strength
