@@ -22,7 +22,7 @@ from benchmarks.harness.catalogue import Case
 from benchmarks.harness.machine import BEYOND_CACHES, Machine
 from benchmarks.harness.rows import OURS, Row
 from benchmarks.harness.targets import Target
-from benchmarks.harness.timing import Call, Form, Setup, measure, require
+from benchmarks.harness.timing import Call, Form, Setup, measure
 from benchmarks.inputs import matrices
 from benchmarks.peers import krylov
 
@@ -87,18 +87,10 @@ def compare(machine: Machine, problem: matrices.Problem) -> Row:
 
         return jax_cg.jacobi_cg(machine, A, b, RTOL)
 
-    def check(name: str, result: tuple[Any, int]) -> None:
-        x, info = result
-        require(info == 0, f"info = {info}")
-        residual = matrices.relative_residual(machine, A, x, b)
-        # The 1% is for rounding: this residual is summed in another order than the solver's.
-        slack = 1.01 if name.startswith(OURS) else 10
-        require(residual <= slack * RTOL, f"true residual {residual:.2e}")
-
     contenders: dict[str, Setup] = {OURS: ours, READY: ours_ready, peer: library}
     if machine.cuda:
         contenders["JAX"] = jitted
-    row = Row(measure(machine, contenders, check))
+    row = Row(measure(machine, contenders, krylov.checker(machine, A, b, RTOL)))
 
     row.details = {"iterations": iterations.get(OURS), f"{peer} iterations": iterations.get(peer)}
     for name, timing in row.timings.items():

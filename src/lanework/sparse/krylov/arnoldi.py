@@ -46,6 +46,7 @@ _MOST_TURNS = 16
 class Basis(NamedTuple):
     """The rows of `vectors` up to ``newest[0]`` are in use, and `shrinks` would normalise them.
 
+    The rows are padded with zeros, so that whole warps may read them.
     `inverse` is that of ``I + L``. `coefficients` has `_AT_ONCE` places to spare.
     """
 
@@ -104,7 +105,7 @@ def _leaf(vector: Array, leaf: int) -> tuple[Scalar, ...]:
 
 @func
 def _leaf_product(left: Any, right: Any, wide: Any) -> tuple[Scalar, ...]:
-    """Return the real parts of a leaf's product. As in a matrix product, a lane chains its terms."""
+    """Return the real parts of a leaf's product. A lane chains its terms, as in `matmul`."""
     total = wide.type(0)
     for row in unroll(len(left)):
         total = multiply_add(conjugate(wide.type(left[row])), wide.type(right[row]), total)
@@ -114,7 +115,7 @@ def _leaf_product(left: Any, right: Any, wide: Any) -> tuple[Scalar, ...]:
 
 @kernel(checked=False)
 def _project(
-    rows: Array, newest: Array, turns: int, held: Const[bool], wide: Any, sums: Array
+    rows: Array, w: Array, newest: Array, turns: int, held: Const[bool], wide: Any, sums: Array
 ) -> None:
     """A warp takes `turns` leaves of some of the vectors. With one leaf, it can hold on to `w`.
 
@@ -124,7 +125,7 @@ def _project(
     (group, block), (groups, blocks), last = block_index(), grid_shape(), int(newest[0])
     place = (blocks - 1 - block) * (block_threads() // WARP) + thread_index()[1] // WARP
     first, stop = place * turns, min((place + 1) * turns, sums.shape[1])
-    w, v = rows[len(rows) - 1], rows[last]
+    v = rows[last]
     if first >= stop:
         return
     if held:
@@ -158,11 +159,12 @@ class Arnoldi:
     def __init__(self, device: Device, size: int, dtype: np.dtype[Any], length: int) -> None:
         wide, real, leaves = widened(dtype, device), widest_float(device), -(-size // _LEAF)
         # Zeros fill the last leaf. The rest keeps the rows off each other's sets of a cache.
-        self._rows = Buffer.empty(device, (length + 2, leaves * _LEAF + WARP), dtype)
-        transfer.fill(self._rows[:, size:], 0)
-        self.w = self._rows[-1, :size]
+        self._memory = Buffer.empty(device, (length + 2, leaves * _LEAF + WARP), dtype)
+        self._padded_w = self._memory[-1]
+        transfer.fill(self._memory[:, size:], 0)
+        self.w = self._padded_w[:size]
         self.basis = Basis(
-            self._rows[:-1, :size],
+            self._memory[:-1],
             Buffer.empty(device, 1, np.int32),
             Buffer.empty(device, length + 1, real),
             Buffer.empty(device, (length, length), wide),
@@ -170,6 +172,12 @@ class Arnoldi:
         )
         self._each = 2 * parts_of(dtype)
         self._sums = Buffer.empty(device, ((length + 1) * self._each, leaves), real)
+
+    def store_as(self, dtype: np.dtype[Any]) -> None:
+        """Keep the next basis in another type, which is no wider than that of `w`."""
+        vectors = self._memory[:-1].view(dtype)[:, : len(self._padded_w)]
+        transfer.fill(vectors[:, len(self.w) :], 0)
+        self.basis = self.basis._replace(vectors=vectors)
 
     def project(self) -> Buffer:
         """Return each vector's products with `w` and with the newest, in turn, as real numbers."""
@@ -185,7 +193,7 @@ class Arnoldi:
         # Short vectors fill a device only if different blocks take different ones.
         groups = max(1, min(fill // (2 * blocks), len(basis.inverse) // _PAIR)) if held else 1
         _project.blocks((groups, blocks), (1, threads))(
-            self._rows, basis.newest, turns, held, basis.inverse.dtype, sums
+            basis.vectors, self._padded_w, basis.newest, turns, held, basis.inverse.dtype, sums
         )
         while sums.shape[1] > 1:
             partials = Partials(sums, 4 * threads)

@@ -8,6 +8,11 @@ With a basis of j vectors, an iteration is three passes, and moves the matrix an
 
 Launches of one block find `h` before the third pass, and the Givens rotation after it. `x` is
 formed when a run ends. Where rows have weights, a fourth pass carries `r` along for its norms.
+
+The basis is most of that traffic. A cycle that gains only a digit or two needs no more than single
+precision in it, so after such a cycle a large system's basis is stored that way (Aliaga and others,
+2022). The arithmetic stays as it is. If a true residual then parts from its estimate, full
+precision returns.
 """
 
 from __future__ import annotations
@@ -26,6 +31,7 @@ from lanework.primitives.summation import Partials, Sweep
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
+from lanework.runtime.step import Step
 from lanework.sparse.krylov.arnoldi import Arnoldi, Basis
 from lanework.sparse.krylov.recurrence import (
     FIRST_NORM,
@@ -60,6 +66,11 @@ _GAIN, _ESTIMATE, _DECAY, _SHARE = range(OWN, OWN + 4)
 _LEAST_GAIN = 1e-9
 # Orthogonalising a column leaves errors of a few units in the last place of its largest entry.
 _NOISE = 8
+# The basis is narrowed from this size on, after a cycle that leaves this share of the residual.
+_LARGE, _SLOW = 1 << 14, 1e-2
+# The share of a cycle's gain, or of what it leaves, that a narrow basis may spoil.
+_SPOILED = 0.05
+_SINGLE = str.maketrans("dD", "fF")
 
 
 class _Rotations(NamedTuple):
@@ -73,17 +84,18 @@ class _Rotations(NamedTuple):
 
 @func
 def _append(i: int, residual: Residual, basis: Basis, row: int, value: Scalar, z: Array) -> Scalar:
-    v = z.dtype.type(value)
-    basis.vectors[row, i], z[i] = v, residual.preconditioned(i, v)
+    v = basis.vectors.dtype.type(value)
+    basis.vectors[row, i], z[i] = v, residual.preconditioned(i, z.dtype.type(v))
     return residual.wide.type(v)
 
 
 @func
 def _first_vector(
-    i: int, inside: bool, residual: Residual, basis: Basis, z: Array, x: Array, start: Array
+    i: int, inside: bool, residual: Residual, basis: Basis, vectors: Any, gain: Scalar
 ) -> None:
+    z, x, start = vectors
     if inside:
-        _append(i, residual, basis, 0, residual.r[i], z)
+        _append(i, residual, basis, 0, residual.r[i] * gain, z)
         start[i] = x[i]
 
 
@@ -91,10 +103,12 @@ def _first_vector(
 def _begin(
     sweep: Sweep, residual: Residual, basis: Basis, z: Array, x: Array, start: Array, state: Array
 ) -> None:
+    length = state[FIRST_NORM]
+    gain = power_of_two(1 / length)
     if is_leader():
-        length = state[FIRST_NORM]
-        basis.newest[0], basis.shrinks[0], state[_ESTIMATE] = 0, 1 / length if length else 0, length
-    sweep.run(_first_vector, residual, basis, z, x, start)
+        basis.newest[0], state[_ESTIMATE] = 0, length
+        basis.shrinks[0] = 1 / (length * gain) if length else 0
+    sweep.run(_first_vector, residual, basis, (z, x, start), gain)
 
 
 @func
@@ -117,8 +131,9 @@ def _next_vector(
     i: int, inside: bool, residual: Residual, basis: Basis, vectors: Any, count: int, gain: Scalar
 ) -> tuple[Scalar]:
     (w, z), term = vectors, gain.dtype.type(0)
+    known = basis.combination(i, count)
     if inside:
-        value = (w[i] - basis.combination(i, count)) * gain
+        value = (w[i] - known) * gain
         term = squared(_append(i, residual, basis, count, value, z))
     return (term,)
 
@@ -211,11 +226,10 @@ def _back_substitute(basis: Basis, rotations: _Rotations, rest: Array) -> None:
 def _correct(
     i: int, inside: bool, residual: Residual, source: Any, start: Array, x: Array, state: Array
 ) -> None:
+    if isinstance(source, Basis):
+        combined = source.combination(i, int(source.newest[0]))
     if inside:
-        if isinstance(source, Basis):
-            step = residual.preconditioned(i, source.combination(i, int(source.newest[0])))
-        else:
-            step = source[i]
+        step = residual.preconditioned(i, combined) if isinstance(source, Basis) else source[i]
         x[i] = step if start is None else start[i] + step * state[UNSCALE]
 
 
@@ -261,7 +275,9 @@ class GeneralizedResidual(Recurrence):
         cosines, right, self._rest = (Buffer.empty(device, length, wide) for _ in range(3))
         self._rotations = _Rotations(triangle, cosines, Buffer.empty(device, length, real), right)
         self._arnoldi = Arnoldi(device, len(self.x), self.x.dtype, length)
-        self._basis, self._product = self._arnoldi.basis, self._arnoldi.w
+        self._product = self._arnoldi.w
+        self._other_step: Step | None = None
+        self._may_narrow = False
         self._start, self._z = self._vector(), self._vector()
         self._preconditioned = self._vector() if self._M else self._z
         self._plain, self._extending = self._summation(0), self._summation(1)
@@ -270,8 +286,25 @@ class GeneralizedResidual(Recurrence):
         self._goals: list[float] = []
         self._start_norm = math.inf
 
+    @property
+    def _basis(self) -> Basis:
+        return self._arnoldi.basis
+
+    @property
+    def _narrow(self) -> bool:
+        return bool(self._basis.vectors.dtype != self.x.dtype)
+
+    def _set_narrow(self, narrow: bool) -> None:
+        if narrow != self._narrow:
+            dtype = np.dtype(self.x.dtype.char.translate(_SINGLE)) if narrow else self.x.dtype
+            self._arnoldi.store_as(dtype)
+            self._step, self._other_step = self._other_step, self._step
+            self._unit = float(np.finfo(dtype).eps)
+
     @override
     def restart(self, goals: list[float]) -> None:
+        self._set_narrow(False)
+        self._may_narrow = self.x.dtype.char in "dD" and len(self.x) >= _LARGE and not self._M
         self._goals = list(goals)
         if not self._following:
             # The norms are multiples of each other.
@@ -342,16 +375,25 @@ class GeneralizedResidual(Recurrence):
         return done, stop
 
     def _next_cycle(self) -> Stop:
-        estimate = abs(self._scalars[_ESTIMATE]) * self._scalars[UNSCALE]
-        enough = (1 - _LEAST_GAIN) * self._start_norm
-        if self.measure()[0] < enough:
-            self._aim(self._goals, self._count)
-            return Stop.NOT_YET
-        # If the cycle saw a gain that is not there, rounding is to blame.
-        if estimate < 0.999 * self._start_norm:
-            return Stop.AT_GOAL
-        transfer.copy(self._start, self.x)
-        return Stop.STALLED
+        start, narrow = self._start_norm, self._narrow
+        estimate, norm = abs(self._scalars[_ESTIMATE]) * self._scalars[UNSCALE], self.measure()[0]
+        gained = norm < (1 - _LEAST_GAIN) * start
+        if not (gained or narrow):
+            # If the cycle saw a gain that is not there, rounding is to blame.
+            if estimate < 0.999 * start:
+                return Stop.AT_GOAL
+            transfer.copy(self._start, self.x)
+            return Stop.STALLED
+        if not gained:
+            transfer.copy(self._start, self.x)
+            self.measure()
+        if narrow and not (
+            gained and norm - estimate <= _SPOILED * min(start - estimate, estimate)
+        ):
+            self._may_narrow = False
+        self._set_narrow(self._may_narrow and norm > _SLOW * start)
+        self._aim(self._goals, self._count)
+        return Stop.NOT_YET
 
     @override
     def retreat(self, norm: float) -> bool:
