@@ -10,7 +10,7 @@ from typing import Any
 
 from lanework.lang.types import Array
 from lanework.runtime import transfer
-from lanework.runtime.arguments import follow, leaves
+from lanework.runtime.arguments import follow
 from lanework.runtime.boundary import Guest, in_order_with
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import PAUSE_SECONDS, Device, Launch, Replay
@@ -64,7 +64,7 @@ class Step:
         each = self._phases(variant, fields) if variant.needs_scratch else [fields]
         self._launches += (Launch(variant.executable, address, phase) for phase in each)
         self._calls.append((variant, fields, args))
-        self._leases += (item for _, item in leaves(args) if type(item) is Lease)
+        self._leases += (follow(args, path) for path in variant.leases)
 
     def rely_on(self, lease: Lease) -> None:
         """Refuse to run once a lease has expired."""

@@ -14,9 +14,10 @@ from lanework.compiler.signature import Signature
 from lanework.lang.errors import CompileError
 from lanework.lang.function import Func
 from lanework.runtime import faults
-from lanework.runtime.arguments import Path, follow, parameter_values
+from lanework.runtime.arguments import Path, follow, leaves, parameter_values
 from lanework.runtime.binder import Binder, BinderWriter
 from lanework.runtime.device import Device, Executable
+from lanework.runtime.lease import Lease
 from lanework.runtime.listing import Listing, remembered
 
 
@@ -25,7 +26,7 @@ class Variant:
     """`checked` says that it needs a fault record, and `simple` that it needs only its fields.
 
     `arrays` leads to the arguments whose addresses are the fields from `first_address` on, and
-    `written` to those that it writes.
+    `written` to those that it writes. `leases` leads to each `Lease` among the arguments.
     """
 
     label: str
@@ -39,6 +40,7 @@ class Variant:
     arrays: tuple[Path, ...]
     first_address: int
     written: tuple[Path, ...]
+    leases: tuple[Path, ...]
     captures: list[Capture]
     listing: Listing
     lowered: Callable[[], Lowered]
@@ -137,6 +139,7 @@ def compile_variant(
         arrays=tuple(memory.path for memory in _given(interface.arrays)),
         first_address=1 + signature.rank,
         written=tuple(memory.path for memory in _given(interface.written)),
+        leases=tuple(path for path, item in leaves(arguments) if type(item) is Lease),
         captures=captures,
         listing=listing,
         lowered=program,
