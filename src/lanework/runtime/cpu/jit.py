@@ -59,7 +59,9 @@ def optimized(source: str, target: Target, scalar: bool = False) -> Any:
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
     if scalar:
-        builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(3))
+        options = llvm.create_pipeline_tuning_options(3)
+        options.slp_vectorization = True
+        builder = llvm.create_pass_builder(machine, options)
         builder.getModulePassManager().run(module, builder)
         return module
     manager = llvm.create_new_module_pass_manager()
@@ -85,7 +87,7 @@ def load(
 ) -> Mapping[str, int]:
     """Return the addresses of a module's symbols, which hold while the result is alive."""
     target = host_target()
-    toolchain = f"llvmlite {llvmlite.__version__} {llvm.llvm_version_info} {target} {_PASSES}"
+    toolchain = f"llvmlite {llvmlite.__version__} {llvm.llvm_version_info} {target} {_PASSES} slp"
     builder = llvm.JITLibraryBuilder().add_current_process()
     builder.add_object_img(
         cached(source, toolchain, lambda: compile_object(source, target, scalar))
