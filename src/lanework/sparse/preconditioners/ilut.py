@@ -117,7 +117,7 @@ class ThresholdLU(Factored):
         *,
         drop_tolerance: float = 1e-4,
         fill_factor: float | None = None,
-        pivot_threshold: float = 0.01,
+        pivot_threshold: float = 0.001,
     ) -> None:
         tolerance = require_number("drop_tolerance", drop_tolerance, 0, 1)
         if fill_factor is None:

@@ -1,25 +1,36 @@
 """Gaussian elimination row by row, which drops small entries and exchanges columns.
 
-It is Saad's ILUTP (Iterative Methods for Sparse Linear Systems, 2003, section 10.4), with three
-changes. The limit on fill holds for the rows so far, so that the early and sparse ones save for the
-late and dense. Where it bites, the tolerance rises, and falls back afterwards. And a row that is left
-without a pivot waits until the end, where it takes a column that no other row needs.
+It is Saad's ILUTP (Iterative Methods for Sparse Linear Systems, 2003, section 10.4), with these
+changes:
+
+- Rows are reduced a panel at a time, each in a SIMD lane. Where most of the work is, neighbouring
+  rows have much the same entries, so one pass over an earlier row serves them all.
+- The limit on fill holds for the rows so far, so that the early and sparse ones save for the late
+  and dense. Where it bites, the tolerance rises, and afterwards it falls back.
+- A row that is left without a pivot waits until the end, and takes a column that no other needs.
 """
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from lanework.lang.function import func
-from lanework.lang.types import Array, Scalar
+from lanework.lang.intrinsics import unroll
+from lanework.lang.types import Array, Const, Scalar
 from lanework.linalg.scalars import largest_part, multiply_add, scaled
+from lanework.runtime import registry
+from lanework.runtime.buffer import Buffer
 from lanework.runtime.serial import serial
 from lanework.sparse.preconditioners.threshold import SLICE
 from lanework.sparse.preconditioners.threshold.heap import pop, push
 from lanework.sparse.preconditioners.triangular import Triangle
 
+_PANEL_BYTES = 64
+# A panel has a row for so many entries of the last one's final row, since short rows share little.
+_ENTRIES_A_LANE = 3
 # What is left of a row is rounding error, if it is this small beside the terms that made it.
 _NOISE = 2.0**-50
 _FINEST_TOLERANCE = 2.0**-40
@@ -49,7 +60,7 @@ class Source(NamedTuple):
 
 
 class Factors(NamedTuple):
-    """``D (I + lower) (I + upper)``, whose k-th row and column are the source's `rows` and `columns`.
+    """``D (I + lower) (I + upper)``, whose rows and columns are the source's `rows` and `columns`.
 
     Attributes
     ----------
@@ -68,94 +79,156 @@ class Factors(NamedTuple):
 
 
 class _Progress(NamedTuple):
+    """A turn is a row's attempt at a step. `allowance` is how many more entries may be kept."""
+
     turn: int
     turns: int
     step: int
+    height: int
     allowance: float
     tolerance: float
 
 
-class _Workspace(NamedTuple):
-    """The row in hand, spread out in `values`, and what is known of the columns.
+class _Counts(NamedTuple):
+    """How much is in use of a panel's `values`, `heap`, `applied` and `spare`."""
+
+    slots: int
+    waiting: int
+    applied: int
+    spare: int
+
+
+class _Panel(NamedTuple):
+    """The rows in hand. Each column in which one has an entry has a slot of `lanes` values.
 
     Attributes
     ----------
-    seen
-        The last turn whose row had an entry in each column.
+    slots
+        Each column's, or -1.
     steps
         The step at which each column was the pivot, or -1.
-    heap, spare
-        The steps with which the row must still be combined, and its columns that have no step yet.
-    queue, wanted, wanting
-        The rows by turn, the column that each would have, and the row that would have each column.
+    heap, applied
+        The steps whose rows are yet to be subtracted, and those that were. Their multipliers stay
+        in their columns' slots.
+    spare
+        The columns that have a slot and no step.
     reaches
         The largest entry in each row of ``I + upper``.
+    norms, bars
+        For each lane, its row's largest entry at first, and what a subtraction must exceed.
     sizes
-        How much the row's entries matter: first those of `lower`, then the `spare` ones.
+        How much one row's entries matter: first the `applied` ones, then the `spare`.
     """
 
     values: Array
-    reaches: Array
-    sizes: Array
-    seen: Array
+    slots: Array
     steps: Array
     heap: Array
+    applied: Array
     spare: Array
-    queue: Array
+    reaches: Array
+    sizes: Array
+    norms: Array
+    bars: Array
+    lanes: Const[int]
+
+    @func
+    def at(self, column: int) -> Array:
+        """Return the values of a column that has a slot."""
+        return self.values[int(self.slots[column]) * self.lanes :]
+
+    @func
+    def admit(self, column: int, counts: _Counts) -> _Counts:
+        """Give a column a slot, unless it has one."""
+        slots, waiting, applied, spare = counts
+        if self.slots[column] < 0:
+            for lane in unroll(self.lanes):
+                self.values[slots * self.lanes + lane] = 0
+            self.slots[column], slots = slots, slots + 1
+            if self.steps[column] >= 0:
+                waiting = push(self.heap, waiting, self.steps[column])
+            else:
+                self.spare[spare], spare = column, spare + 1
+        return _Counts(slots, waiting, applied, spare)
+
+
+class _Queue(NamedTuple):
+    """The rows by turn, the column that each would have, and the row that would have each."""
+
+    labels: Array
     wanted: Array
     wanting: Array
 
-    @func
-    def note(self, column: int, turn: int, waiting: int, spare: int) -> tuple[int, int]:
-        """File a column that is new to the row, and return the sizes of `heap` and `spare`."""
-        self.seen[column] = turn
-        if self.steps[column] >= 0:
-            return push(self.heap, waiting, self.steps[column]), spare
-        self.spare[spare] = column
-        return waiting, spare + 1
 
-    @func
-    def take(self, column: int) -> Scalar:
-        value, self.values[column] = self.values[column], 0
-        return value
+@func
+def _load(source: Source, panel: _Panel, labels: Array, tolerance: float) -> _Counts:
+    counts, panel.bars[:] = _Counts(0, 0, 0, 0), math.inf
+    for lane, label in enumerate(labels):
+        row, norm = source.order[label], 0.0
+        for place in range(source.starts[row], source.starts[row + 1]):
+            column = source.columns[place]
+            value = scaled(source.values[place], source.row_scales[row])
+            value, counts = scaled(value, source.column_scales[column]), panel.admit(column, counts)
+            panel.at(column)[lane], norm = value, max(norm, largest_part(value))
+        panel.norms[lane], panel.bars[lane] = norm, tolerance * norm
+    return counts
 
 
 @func
-def _reduce_row(
-    source: Source, factors: Factors, work: _Workspace, row: int, at: _Progress
-) -> tuple[int, int, float, float, int]:
-    """Subtract earlier rows from one, and append the multipliers to the lower triangle.
+def _subtract_next(factors: Factors, panel: _Panel, counts: _Counts) -> tuple[_Counts, int]:
+    """Subtract multiples of the earliest waiting step's row, and return the work."""
+    upper, lanes, zero = factors.upper, unroll(panel.lanes), panel.values.dtype.type(0)
+    step, waiting = pop(panel.heap, counts.waiting)
+    own, reach = panel.at(factors.columns[step]), panel.reaches[step]
+    matters = tuple(largest_part(own[k]) * reach > panel.bars[k] for k in lanes)
+    if not any(matters):
+        panel.slots[factors.columns[step]] = -1
+        return counts._replace(waiting=waiting), 8
+    multipliers = tuple(own[k] if matters[k] else zero for k in lanes)
+    for k in lanes:
+        own[k] = multipliers[k]
+    panel.applied[counts.applied] = step
+    counts = counts._replace(waiting=waiting, applied=counts.applied + 1)
+    for place in range(upper.starts[step], upper.starts[step + 1]):
+        column, value = upper.columns[place], -upper.values[place]
+        counts = panel.admit(column, counts)
+        target = panel.at(column)
+        sums = tuple(multiply_add(multipliers[k], value, target[k]) for k in lanes)
+        for k in lanes:
+            target[k] = sums[k]
+    return counts, 32 + 2 * int(upper.starts[step + 1] - upper.starts[step])
 
-    Return the numbers of those and of the spare columns, the sizes of the row and of the largest
-    multiplier, and the work.
-    """
-    lower, upper = factors.lower, factors.upper
-    waiting = spare = count = spent = 0
-    norm = peak = 0.0
-    for place in range(source.starts[row], source.starts[row + 1]):
-        column = source.columns[place]
-        value = scaled(source.values[place], source.row_scales[row])
-        work.values[column] = scaled(value, source.column_scales[column])
-        norm = max(norm, largest_part(work.values[column]))
-        waiting, spare = work.note(column, at.turn, waiting, spare)
-    first = int(lower.starts[at.step])
-    while waiting:
-        step, waiting = pop(work.heap, waiting)
-        multiplier = work.take(factors.columns[step])
-        size = largest_part(multiplier) * work.reaches[step]
-        if size <= at.tolerance * norm:
-            continue
-        lower.columns[first + count], lower.values[first + count] = step, multiplier
-        work.sizes[count] = size / norm
-        count, peak = count + 1, max(peak, largest_part(multiplier))
-        spent += 16 + int(upper.starts[step + 1] - upper.starts[step])
-        for place in range(upper.starts[step], upper.starts[step + 1]):
-            column = upper.columns[place]
-            before = work.values[column]
-            work.values[column] = multiply_add(-multiplier, upper.values[place], before)
-            if before == 0 and work.seen[column] != at.turn:
-                waiting, spare = work.note(column, at.turn, waiting, spare)
-    return count, spare, norm, peak, spent + 16
+
+@func
+def _gather_row(
+    factors: Factors, panel: _Panel, counts: _Counts, lane: int, step: int
+) -> tuple[int, float]:
+    """Put a lane's multipliers in the lower triangle, and return their number and the largest."""
+    lower, first, count, peak = factors.lower, int(factors.lower.starts[step]), 0, 0.0
+    weight = 1 / panel.norms[lane]
+    for earlier in panel.applied[: counts.applied]:
+        multiplier = panel.at(factors.columns[earlier])[lane]
+        lower.columns[first + count], lower.values[first + count] = earlier, multiplier
+        panel.sizes[count] = largest_part(multiplier) * panel.reaches[earlier] * weight
+        count, peak = count + int(multiplier != 0), max(peak, largest_part(multiplier))
+    return count, peak
+
+
+@func
+def _strongest(
+    source: Source, panel: _Panel, spare: int, lane: int, wanted: int
+) -> tuple[int, int, float]:
+    """Return the places in `spare` of a lane's largest entry and its wanted one, and that size."""
+    best, own, largest = 0, -1, 0.0
+    for k, column in enumerate(panel.spare[:spare]):
+        claim = largest_part(panel.at(column)[lane])
+        if column == wanted:
+            own = k
+        elif column >= source.first_dense:
+            claim *= _DENSE_HANDICAP
+        if claim > largest:
+            best, largest = k, claim
+    return best, own, largest
 
 
 @func
@@ -172,74 +245,107 @@ def _fitting_tolerance(sizes: Array, tolerance: float, allowance: float) -> floa
 
 
 @func
-def _store_row(
-    factors: Factors, work: _Workspace, step: int, count: int, spare: int, tolerance: float
-) -> int:
-    """Divide what matters of a row by its pivot, and return how many entries that is."""
-    lower, upper, inverse = factors.lower, factors.upper, factors.inverses[step]
-    first = end = int(lower.starts[step])
-    for k in range(count):
-        lower.columns[end] = lower.columns[first + k]
-        lower.values[end] = lower.values[first + k] * inverse
-        end += int(work.sizes[k] > tolerance)
-    lower.starts[step + 1] = end
-    kept, end, reach = end - first, int(upper.starts[step]), 1.0
-    for k in range(spare):
-        value = work.take(work.spare[k]) * inverse
-        if work.sizes[count + k] > tolerance and value != 0:
-            upper.columns[end], upper.values[end] = work.spare[k], value
-            end, kept, reach = end + 1, kept + 1, max(reach, largest_part(value))
-    upper.starts[step + 1], work.reaches[step] = end, reach
-    return kept
+def _keep(
+    triangle: Triangle, step: int, sizes: Array, tolerance: float, inverse: Scalar
+) -> tuple[int, float]:
+    """Divide what matters of a new row by its pivot, and return its length and largest entry."""
+    first = end = int(triangle.starts[step])
+    largest = 1.0
+    for k in range(len(sizes)):
+        value = triangle.values[first + k] * inverse
+        triangle.columns[end], triangle.values[end] = triangle.columns[first + k], value
+        end, largest = end + int(sizes[k] > tolerance), max(largest, largest_part(value))
+    triangle.starts[step + 1] = end
+    return end - first, largest
+
+
+@func
+def _take_turn(
+    source: Source,
+    rules: Rules,
+    factors: Factors,
+    panel: _Panel,
+    queue: _Queue,
+    at: _Progress,
+    counts: _Counts,
+    lane: int,
+) -> tuple[_Progress, _Counts]:
+    """Make a lane's reduced row the next step, or send it to the back of the queue."""
+    label, step, upper = queue.labels[at.turn], at.step, factors.upper
+    row, wanted, panel.bars[lane] = source.order[label], queue.wanted[label], math.inf
+    count, peak = _gather_row(factors, panel, counts, lane, step)
+    best, own, largest = _strongest(source, panel, counts.spare, lane, wanted)
+    invented = largest <= _NOISE * peak
+    if invented and at.turn < len(source.order):
+        queue.labels[at.turns] = label
+        return at._replace(turn=at.turn + 1, turns=at.turns + 1), counts
+    if invented:
+        if own < 0:
+            own, counts = counts.spare, panel.admit(wanted, counts)
+        panel.at(wanted)[lane] = largest = panel.norms[lane] if panel.norms[lane] > 0 else 1.0
+    if invented or (
+        own >= 0 and largest_part(panel.at(wanted)[lane]) > rules.pivot_threshold * largest
+    ):
+        best = own
+    spare, pivot = counts.spare - 1, panel.spare[best]
+    panel.spare[best], other = panel.spare[spare], queue.wanting[pivot]
+    queue.wanted[other], queue.wanting[wanted] = wanted, other
+    inverse = factors.inverses[step] = 1 / panel.at(pivot)[lane]
+    factors.rows[step], factors.columns[step], panel.steps[pivot] = row, pivot, step
+    factors.invented[step] = invented
+
+    first, total, weight = int(upper.starts[step]) - count, count, 0.0 if invented else 1 / largest
+    for column in panel.spare[:spare]:
+        value = panel.at(column)[lane]
+        upper.columns[first + total], upper.values[first + total] = column, value
+        panel.sizes[total] = largest_part(value) * weight
+        total += int(value != 0)
+    length = max(source.starts[row + 1] - source.starts[row], 1)
+    allowance = at.allowance + rules.fill_factor * length - 1
+    tolerance = _fitting_tolerance(panel.sizes[:total], at.tolerance, allowance)
+    left, _ = _keep(factors.lower, step, panel.sizes[:count], tolerance, inverse)
+    right, panel.reaches[step] = _keep(upper, step, panel.sizes[count:total], tolerance, inverse)
+    tolerance = max(rules.drop_tolerance, _RELAXATION * tolerance)
+    height = min(1 + left // _ENTRIES_A_LANE, panel.lanes)
+    return (
+        _Progress(at.turn + 1, at.turns, step + 1, height, allowance - left - right, tolerance),
+        counts._replace(waiting=push(panel.heap, counts.waiting, step), spare=spare),
+    )
 
 
 @serial(checked=False)
 def _advance(
-    source: Source, rules: Rules, factors: Factors, work: _Workspace, at: _Progress
-) -> tuple[int, int, int, float, float]:
-    """Factorise rows for one slice, or until a triangle may lack room for the next."""
-    turn, turns, step = int(at.turn), int(at.turns), int(at.step)
-    allowance, tolerance = float(at.allowance), float(at.tolerance)
-    size, lower, upper, spent = len(source.order), factors.lower, factors.upper, 0
-    while turn < turns and spent < SLICE:
+    source: Source,
+    rules: Rules,
+    factors: Factors,
+    panel: _Panel,
+    queue: _Queue,
+    at: _Progress,
+    room: int,
+) -> _Progress:
+    """Factorise rows for one slice, or until a triangle has less than so much room."""
+    lower, upper, spent = factors.lower, factors.upper, 0
+    while at.turn < at.turns and spent < SLICE:
+        step, height = at.step, min(at.height, at.turns - at.turn)
         if (
-            max(lower.starts[step] - len(lower.values), upper.starts[step] - len(upper.values))
-            > -size
+            min(len(lower.values) - lower.starts[step], len(upper.values) - upper.starts[step])
+            < room
         ):
             break
-        label = work.queue[turn]
-        row, now = source.order[label], _Progress(turn, turns, step, allowance, tolerance)
-        count, spare, norm, peak, cost = _reduce_row(source, factors, work, row, now)
-        turn, spent = turn + 1, spent + cost
-        pivot = wanted = work.wanted[label]
-        largest = 0.0
-        for column in work.spare[:spare]:
-            claim = largest_part(work.values[column])
-            claim *= _DENSE_HANDICAP if column >= source.first_dense and column != wanted else 1
-            if claim > largest:
-                pivot, largest = column, claim
-        if largest <= _NOISE * peak:
-            for column in work.spare[:spare]:
-                work.values[column] = 0
-            if turn <= size:
-                work.queue[turns] = label
-                turns += 1
-                continue
-            spare, largest = 0, norm if norm > 0 else 1.0
-            work.values[wanted], factors.invented[step] = largest, True
-        if largest_part(work.values[wanted]) > rules.pivot_threshold * largest:
-            pivot = wanted
-        other = work.wanting[pivot]
-        work.wanted[other], work.wanting[wanted] = wanted, other
-        factors.inverses[step] = 1 / work.take(pivot)
-        factors.rows[step], factors.columns[step], work.steps[pivot] = row, pivot, step
-        for k in range(spare):
-            work.sizes[count + k] = largest_part(work.values[work.spare[k]]) / largest
-        allowance += rules.fill_factor * max(source.starts[row + 1] - source.starts[row], 1) - 1
-        tolerance = _fitting_tolerance(work.sizes[: count + spare], tolerance, allowance)
-        allowance -= _store_row(factors, work, step, count, spare, tolerance)
-        step, tolerance = step + 1, max(rules.drop_tolerance, _RELAXATION * tolerance)
-    return turn, turns, step, allowance, tolerance
+        counts = _load(source, panel, queue.labels[at.turn : at.turn + height], at.tolerance)
+        for lane in range(height):
+            while counts.waiting:
+                counts, work = _subtract_next(factors, panel, counts)
+                spent += work
+            at, counts = _take_turn(source, rules, factors, panel, queue, at, counts, lane)
+            spent += 64 + 4 * (counts.applied + counts.spare)
+        for earlier in panel.applied[: counts.applied]:
+            panel.slots[factors.columns[earlier]] = -1
+        for column in factors.columns[step : at.step]:
+            panel.slots[column] = -1
+        for column in panel.spare[: counts.spare]:
+            panel.slots[column] = -1
+    return at
 
 
 def _with_room(triangle: Triangle, used: int, room: int) -> Triangle:
@@ -250,44 +356,43 @@ def _with_room(triangle: Triangle, used: int, room: int) -> Triangle:
     return Triangle(triangle.starts, columns, values)
 
 
-def eliminate(source: Source, rules: Rules, expected: int, most: int) -> Factors | None:
-    """Factorise with room for `expected` entries in each triangle, or give up past `most` in all."""
-    size, dtype = len(source.order), source.values.dtype
-    lower, upper = (
-        Triangle(
-            np.zeros(size + 1, np.int64),
-            np.empty(expected + size, np.int32),
-            np.empty(expected + size, dtype),
-        )
-        for _ in range(2)
-    )
-    rows, columns, heap, spare = (np.empty(size, np.int32) for _ in range(4))
-    factors = Factors(lower, upper, np.empty(size, dtype), rows, columns, np.zeros(size, bool))
-    work = _Workspace(
-        np.zeros(size, dtype),
-        *np.empty((2, size)),
-        *np.full((2, size), -1, np.int32),
-        heap,
-        spare,
-        *(np.arange(length, dtype=np.int32) for length in (2 * size, size, size)),
-    )
-    at = _Progress(0, size, 0, 0.0, rules.drop_tolerance)
-    while at.step < size:
-        used = int(lower.starts[at.step]), int(upper.starts[at.step])
-        if sum(used) > most:
-            return None
-        lower, upper = _with_room(lower, used[0], size), _with_room(upper, used[1], size)
-        factors = factors._replace(lower=lower, upper=upper)
-        at = _Progress(*_advance(source, rules, factors, work, at))
-    lower, upper = (
-        Triangle(starts, columns[: starts[-1]], values[: starts[-1]])
-        for starts, columns, values in (lower, upper)
-    )
-    _renumber(upper.columns, work.steps)
-    return factors._replace(lower=lower, upper=upper)
-
-
 @serial(checked=False)
 def _renumber(columns: Array, numbers: Array) -> None:
     for place in range(len(columns)):
         columns[place] = numbers[columns[place]]
+
+
+def eliminate(source: Source, rules: Rules, expected: int, most: int) -> Factors | None:
+    """Factorise with room for `expected` entries in each triangle, or give up past `most` in all."""
+    size, dtype, host = len(source.order), source.values.dtype, registry.device("cpu")
+    lanes = _PANEL_BYTES // dtype.itemsize
+    room = lanes * size
+
+    def integers(count: int) -> list[Array]:
+        return [np.full(size, -1, np.int32) for _ in range(count)]
+
+    lower, upper = (
+        Triangle(
+            np.zeros(size + 1, np.int64), *(np.empty(expected + room, t) for t in (np.int32, dtype))
+        )
+        for _ in range(2)
+    )
+    factors = Factors(lower, upper, np.empty(size, dtype), *integers(2), np.empty(size, bool))
+    # The device's memory is aligned, so a slot is one line of the cache.
+    values = host.native(Buffer.empty(host, room, dtype))
+    panel = _Panel(values, *integers(5), *map(np.empty, (size, size + 1, lanes, lanes)), lanes)
+    queue = _Queue(*(np.arange(length, dtype=np.int32) for length in (2 * size, size, size)))
+    at = _Progress(0, size, 0, 1, 0.0, rules.drop_tolerance)
+    while at.step < size:
+        used = int(lower.starts[at.step]), int(upper.starts[at.step])
+        if sum(used) > most:
+            return None
+        lower, upper = _with_room(lower, used[0], room), _with_room(upper, used[1], room)
+        factors = factors._replace(lower=lower, upper=upper)
+        at = _Progress(*_advance(source, rules, factors, panel, queue, at, room))
+    lower, upper = (
+        Triangle(starts, columns[: starts[-1]], values[: starts[-1]])
+        for starts, columns, values in (lower, upper)
+    )
+    _renumber(upper.columns, panel.steps)
+    return factors._replace(lower=lower, upper=upper)

@@ -17,6 +17,7 @@ from lanework.lang.function import func
 from lanework.lang.types import Array
 from lanework.linalg.scalars import largest_part
 from lanework.runtime.serial import serial
+from lanework.sparse.preconditioners.patterns import first_from
 from lanework.sparse.preconditioners.threshold import SLICE
 from lanework.sparse.preconditioners.threshold.heap import pop, push
 
@@ -29,7 +30,9 @@ _MOST_SWEEPS, _BALANCED = 20, 0.02
 _TINY = 2.0**-1000
 # To insist on the best paths can take quadratic time. So whenever the searches have visited the
 # matrix so many times over, they overlook twice as much of each entry's slack.
-_VISITS = 2
+_VISITS = 4
+# A path that is longer than the shortest by no more than this will do.
+_NEAR_ENOUGH = _OCTAVE
 # Along a long path the duals can grow without bound. Scales so far from the equilibrating ones would
 # call entries small that are not.
 _WIDEST_CORRECTION = 40 * _OCTAVE
@@ -108,6 +111,28 @@ def _find_costs(values: Array, costs: Array) -> None:
         costs[place] = round(-_OCTAVE * math.log2(size)) if size > 0 else _FAR
 
 
+@func
+def _pair_crosswise(problem: _Assignment, row: int) -> None:
+    """Let a row and another take each other's columns, if that is about as good as can be.
+
+    This is how a saddle point is best paired, since the pattern stays nearly symmetric.
+    """
+    starts, columns, partner, least = problem.starts, problem.columns, -1, 2 * _NEAR_ENOUGH + 1
+    for place in range(starts[row], starts[row + 1]):
+        other = int(columns[place])
+        if (
+            problem.column_of[other] == other
+            or max(problem.column_of[other], problem.row_of[other]) < 0
+        ):
+            across = first_from(columns, starts[other], starts[other + 1], row)
+            if other != row and across < starts[other + 1] and columns[across] == row:
+                slack = problem.slack(row, place) + problem.slack(other, across)
+                partner, least = (other, slack) if slack < least else (partner, least)
+    if partner >= 0:
+        problem.column_of[row] = problem.row_of[row] = partner
+        problem.column_of[partner] = problem.row_of[partner] = row
+
+
 @serial(checked=False)
 def _pair_greedily(problem: _Assignment, least: Array) -> None:
     """Give each row and column an entry without slack, and pair what those allow."""
@@ -126,6 +151,8 @@ def _pair_greedily(problem: _Assignment, least: Array) -> None:
         problem.column_duals[column] += least[column] if least[column] < _FAR else 0
     for anywhere in range(2):
         for row in range(len(least)):
+            if anywhere and problem.column_of[row] < 0 and problem.row_of[row] < 0:
+                _pair_crosswise(problem, row)
             for place in range(starts[row], starts[row + 1]):
                 column = columns[place]
                 if problem.column_of[row] >= 0:
@@ -139,7 +166,7 @@ def _pair_greedily(problem: _Assignment, least: Array) -> None:
 def _shortest_path(
     problem: _Assignment, search: _Search, root: int, lenience: int
 ) -> tuple[int, int, int, int]:
-    """Return the nearest free column or -1, its distance, the columns reached and the work."""
+    """Return a near free column or -1, how far the search got, the columns reached and the work."""
     row, distance, goal, shortest = root, 0, -1, _FAR
     size = count = work = 0
     while row >= 0:
@@ -156,16 +183,13 @@ def _shortest_path(
                     size = push(search.heap, size, further << 32 | count)
                 count += 1
         row = -1
-        while (
-            row < 0
-            and size > 0
-            and search.heap[0] >> 32 < shortest
-        ):
+        enough = shortest - _NEAR_ENOUGH if goal >= 0 else _FAR
+        while row < 0 and size > 0 and search.heap[0] >> 32 < enough:
             key, size = pop(search.heap, size)
             distance, column = key >> 32, int(search.reached[key & 0xFFFFFFFF])
             if search.distances[column] == distance:
                 row = int(problem.row_of[column])
-    return goal, shortest, count, work
+    return goal, min(shortest, search.heap[0] >> 32) if size else shortest, count, work
 
 
 @serial(checked=False)
@@ -188,7 +212,7 @@ def _augment(problem: _Assignment, search: _Search, first: int, done: int) -> tu
         problem.row_duals[root] += shortest
         for column in search.reached[:count]:
             gain = shortest - int(search.distances[column])
-            if gain > 0:
+            if gain > 0 and problem.row_of[column] >= 0:
                 problem.column_duals[column] -= gain
                 problem.row_duals[problem.row_of[column]] += gain
             search.distances[column] = _FAR
@@ -198,6 +222,12 @@ def _augment(problem: _Assignment, search: _Search, first: int, done: int) -> tu
             displaced, problem.column_of[row] = int(problem.column_of[row]), goal
             goal = displaced
     return len(problem.column_of), work
+
+
+def _logarithms(scales: Array) -> Array:
+    costs = np.empty(scales.shape, np.int32)
+    _find_costs(scales.ravel(), costs.ravel())
+    return -costs
 
 
 def _powers_of_two(duals: Array) -> Array:
@@ -214,12 +244,12 @@ def match(starts: Array, columns: Array, values: Array) -> Matching:
     problem = _Assignment(starts, columns, costs, row_duals, column_duals, column_of, row_of)
     _find_costs(values, costs)
     scales, sums = np.ones((2, size)), np.empty(size)
+    change, rough = _balance(problem, values, scales, sums), _logarithms(scales)
     for _ in range(_MOST_SWEEPS):
-        if _balance(problem, values, scales, sums) <= _BALANCED:
+        if change <= _BALANCED:
             break
-    balanced = np.empty((2, size), np.int32)
-    _find_costs(scales.ravel(), balanced.ravel())
-    row_duals[:], column_duals[:] = balanced = -balanced
+        change = _balance(problem, values, scales, sums)
+    row_duals[:], column_duals[:] = balanced = _logarithms(scales)
     _pair_greedily(problem, least)
     if (column_of < 0).any():
         distances, sources = np.full((2, size), _FAR, np.int32)
@@ -229,6 +259,9 @@ def match(starts: Array, columns: Array, values: Array) -> Matching:
             row, work = _augment(problem, search, row, work)
     unpaired = np.flatnonzero(column_of < 0)
     column_of[unpaired] = np.flatnonzero(row_of < 0)
-    if size and np.ptp(column_duals - balanced[1]) > _WIDEST_CORRECTION:
+    if len(unpaired):
+        # Such a matrix has no balance, and the search for one drives its scales apart.
+        row_duals, column_duals = rough
+    elif size and np.ptp(column_duals - balanced[1]) > _WIDEST_CORRECTION:
         row_duals, column_duals = balanced
     return Matching(column_of, _powers_of_two(row_duals), _powers_of_two(column_duals), unpaired)
