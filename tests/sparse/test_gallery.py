@@ -80,3 +80,48 @@ def test_bad_arguments(arguments, error, cause):
 
 def test_examples_run():
     assert doctest.testmod(gallery).failed == 0
+
+
+def test_jumping_coefficients_are_poissons_without_contrast():
+    assert (gallery.jumping_poisson(5, contrast=1) != poisson(5)).nnz == 0
+    A = gallery.jumping_poisson(6, pieces=2).toarray()
+    np.testing.assert_array_equal(A, A.T)
+    assert np.linalg.eigvalsh(A)[0] > 0
+    # Two materials meet between x = 2 and 3, and conduct in series.
+    assert -A[2, 3] == pytest.approx(2 / (1 / -A[1, 2] + 1 / -A[3, 4]))
+
+
+def test_convection_is_exact_for_a_linear_field():
+    assert (gallery.convection_diffusion(4, peclet=0) != poisson(4)).nnz == 0
+    A, heights = gallery.convection_diffusion(5, peclet=12), np.indices((5, 5, 5))[0]
+    np.testing.assert_allclose((A @ heights.ravel()).reshape(5, 5, 5)[1:-1, 1:-1, 1:-1], 1)
+
+
+def test_elasticity_stores_the_energy_of_a_uniform_strain():
+    A, points = gallery.elasticity((4, 2, 3), poisson_ratio=0.25)
+    assert abs(A - A.T).max() == 0
+    assert np.linalg.eigvalsh(A.toarray())[0] > 0
+    volume, lame, shear = 4 * 1 * 2, 0.4, 0.4
+    for direction, modulus in ((0, shear), (1, shear), (2, lame + 2 * shear)):
+        moved = np.outer(points[:, 2], np.eye(3)[direction]).ravel()
+        assert moved @ A @ moved == pytest.approx(modulus * volume)
+
+
+def test_a_rotation_strains_only_the_clamped_layer_of_any_material():
+    A, points = gallery.elasticity((4, 3, 3), contrast=100, pieces=2)
+    forces = A @ np.cross([1, 2, 3], points).ravel()
+    assert abs(forces[27:]).max() < 1e-12 * abs(forces[:27]).max()
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: gallery.elasticity(1), "at least 1 x 2 x 2"),
+        (lambda: gallery.elasticity(2, poisson_ratio=0.5), "poisson_ratio"),
+        (lambda: gallery.jumping_poisson(2, contrast=0), "contrast"),
+        (lambda: gallery.convection_diffusion(2, peclet=np.nan), "peclet"),
+    ],
+)
+def test_bad_parameters_are_named(build, message):
+    with pytest.raises(ValueError, match=message):
+        build()
