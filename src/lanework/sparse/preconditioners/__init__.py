@@ -65,17 +65,7 @@ class Preconditioner(Operator):
     @planned
     @operation
     def _applied(self, r: Array, device: Device) -> Array:
-        if r.ndim not in (1, 2) or r.shape[0] != self.shape[1]:
-            raise ValueError(
-                f"a preconditioner of shape {self.shape} cannot be applied to the shape {r.shape}"
-            )
-        if r.dtype.char not in NUMBERS:
-            raise TypeError(f"a preconditioner takes single or double precision, not {r.dtype}")
-        sides = r.T if r.ndim == 2 else r[None]
-        results = Buffer.empty(device, sides.shape, np.promote_types(self.dtype, r.dtype))
-        for side in range(len(sides) if r.size else 0):
-            self.apply(transfer.converted(sides[side], results.dtype), results[side])
-        return results.T if r.ndim == 2 else results[0]
+        return self.apply_to_columns(r)
 
 
 def floating_type(A: Operator) -> np.dtype[Any]:

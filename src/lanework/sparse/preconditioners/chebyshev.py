@@ -1,7 +1,7 @@
 """A Chebyshev polynomial in the matrix, scaled by its diagonal.
 
-It is so many steps of Chebyshev's iteration from zero. Each is one product, which does the rest of the
-step in its own kernel, and none needs a dot product.
+It is so many steps of Chebyshev's iteration from zero. Each is one product, which does the rest of
+the step in its own kernel, and none needs a dot product.
 """
 
 from __future__ import annotations
@@ -20,8 +20,9 @@ from lanework.primitives.summation import Summation
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
+from lanework.runtime.operation import working_device
 from lanework.sparse.compressed import CompressedRows
-from lanework.sparse.operators import MatrixOperator, reciprocal
+from lanework.sparse.operators import MatrixOperator
 from lanework.sparse.preconditioners import Breakdown, Preconditioner, floating_type, require_count
 from lanework.sparse.products import multiply_then
 from lanework.sparse.spectrum import largest_eigenvalue
@@ -32,11 +33,6 @@ _HIGHEST_DEGREE = 1000
 _STEPS, _MARGIN = 20, 1.08
 # Gershgorin's bound needs no estimate where it is this low, as in a diagonally dominant matrix.
 _TIGHT_BOUND = 2.1
-
-
-@kernel(checked=False)
-def _invert(diagonal: Array) -> None:
-    diagonal[index()] = reciprocal(diagonal[index()])
 
 
 @kernel(checked=False)
@@ -51,6 +47,13 @@ def _bound_rows(A: CompressedRows, inverse: Array, bounds: Array) -> None:
         plain * abs(inverse[row]),
         balanced * math.sqrt(abs(inverse[row])),
     )
+
+
+def _inverse_diagonal(A: MatrixOperator, dtype: np.dtype[Any]) -> Buffer:
+    if isinstance(inverse := A.inverse_diagonal(dtype), Buffer):
+        return inverse
+    transfer.fill(vector := Buffer.empty(working_device(), A.shape[0], dtype), inverse)
+    return vector
 
 
 def _spectral_bound(A: MatrixOperator, inverse: Buffer, definite: bool) -> float:
@@ -124,8 +127,7 @@ class Chebyshev(Preconditioner):
         self.degree = require_count("degree", degree, _HIGHEST_DEGREE)
         self.shape, self.dtype = A.shape, floating_type(A)
         self.symmetric = traits.hermitian and traits.sign != 0
-        self._storage, self._inverse = A.storage, A.diagonal(self.dtype)
-        _invert.over(len(self._inverse))(self._inverse)
+        self._storage, self._inverse = A.storage, _inverse_diagonal(A, self.dtype)
         highest = _spectral_bound(A, self._inverse, self.symmetric)
         lowest = highest / (2 * (self.degree + 1) ** 2 if self.symmetric else 8)
         centre = (highest + lowest) / 2

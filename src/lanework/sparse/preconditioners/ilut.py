@@ -14,9 +14,16 @@ from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
 from lanework.runtime.operation import working_device
 from lanework.runtime.serial import serial
+from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.operators import MatrixOperator
 from lanework.sparse.preconditioners import Breakdown, floating_type, require_number
-from lanework.sparse.preconditioners.threshold.elimination import Factors, Rules, Source, eliminate
+from lanework.sparse.preconditioners.threshold.elimination import (
+    Factors,
+    Rules,
+    Source,
+    eliminate,
+    require_means,
+)
 from lanework.sparse.preconditioners.threshold.matching import Matching, match
 from lanework.sparse.preconditioners.threshold.minimum_degree import minimum_degree
 from lanework.sparse.preconditioners.triangular import Factored, Passage, Triangle, starts_type
@@ -25,6 +32,7 @@ from lanework.sparse.traits import Traits
 _FILL_FACTOR = 20.0
 # While they grow and are rearranged, the factors are in memory up to three times.
 _SHARE_OF_MEMORY = 6
+_MOST_ROWS = 1 << 30
 
 
 def _inverse(order: Array) -> Array:
@@ -81,7 +89,8 @@ def _flaw(source: Source, matching: Matching, factors: Factors, complete: bool) 
         if not filled.all():
             return f"the matrix is singular: row {np.argmin(filled)} is all zeros"
         if not (used := np.bincount(source.columns[nonzero], minlength=size) > 0).all():
-            return f"the matrix is singular: column {matching.columns[source.order[~used]].min()} is all zeros"
+            column = matching.columns[source.order[~used]].min()
+            return f"the matrix is singular: column {column} is all zeros"
         return (
             f"the matrix is structurally singular: row {matching.unpaired[0]} is one of a group of "
             "rows whose entries lie in fewer columns than the group has rows"
@@ -92,9 +101,23 @@ def _flaw(source: Source, matching: Matching, factors: Factors, complete: bool) 
     return None
 
 
-def _most_entries(device: Device, dtype: np.dtype[Any]) -> int:
+def _on_the_host(A: CompressedRows) -> tuple[Array, Array, Array]:
+    """Return a matrix's arrays in the few types for which the serial code is compiled."""
+    if A.height > _MOST_ROWS:
+        raise Breakdown(f"a matrix of more than {_MOST_ROWS:,} rows is too large to factorise")
+    kinds = np.int64, np.int32, np.promote_types(A.values.dtype, np.float64)
+    starts, columns, values = (
+        transfer.read(part).astype(kind, copy=False)
+        for part, kind in zip(A[:3], kinds, strict=True)
+    )
+    if not np.isfinite(values).all():
+        raise Breakdown("the matrix holds NaN or infinity")
+    return starts, columns, values
+
+
+def _most_entries(device: Device, values: Array) -> int:
     memory = min(device.limits.memory, registry.device("cpu").limits.memory)
-    return memory // (_SHARE_OF_MEMORY * (dtype.itemsize + 4))
+    return memory // (_SHARE_OF_MEMORY * (int(values.itemsize) + 4))
 
 
 class ThresholdLU(Factored):
@@ -118,6 +141,7 @@ class ThresholdLU(Factored):
         drop_tolerance: float = 1e-4,
         fill_factor: float | None = None,
         pivot_threshold: float = 0.001,
+        most_operations: float = math.inf,
     ) -> None:
         tolerance = require_number("drop_tolerance", drop_tolerance, 0, 1)
         if fill_factor is None:
@@ -126,37 +150,26 @@ class ThresholdLU(Factored):
             tolerance,
             require_number("fill_factor", fill_factor, 1, math.inf),
             require_number("pivot_threshold", pivot_threshold, 0, 1),
+            require_number("most_operations", most_operations, 0, math.inf),
         )
         self.dtype, self._entries, device = floating_type(A), A.rows.entries, working_device()
-        dtype = np.promote_types(self.dtype, np.float64)
-        starts = transfer.read(A.rows.row_starts).astype(np.int64)
-        columns = transfer.read(A.rows.columns).astype(np.int32, copy=False)
-        values = transfer.read(A.rows.values).astype(dtype, copy=False)
-        if not np.isfinite(values).all():
-            raise Breakdown("the matrix has NaN or infinite entries")
-
+        starts, columns, values = _on_the_host(A.rows)
         matching = match(starts, columns, values)
-        order, first_dense, fill = minimum_degree(starts, _inverse(matching.columns)[columns])
-        planned = matching.columns[order]
+        ordering = minimum_degree(starts, _inverse(matching.columns)[columns])
+        planned = matching.columns[ordering.order]
         scales = matching.row_scales, matching.column_scales[planned]
-        source = Source(starts, _inverse(planned)[columns], values, *scales, order, first_dense)
-        complete, most = rules[:2] == (0, math.inf), _most_entries(device, dtype)
-        expected = fill if complete else min(fill, int(_FILL_FACTOR) * len(values) // 2)
-        factors = (
-            None
-            if 2 * expected > most and complete
-            else eliminate(source, rules, min(expected, most // 2), most)
-        )
-        if factors is None:
-            raise Breakdown(
-                f"the factors would have more than the {most:,} entries that fit in memory; raise "
-                "drop_tolerance or lower fill_factor"
-            )
-        if not all(
-            np.isfinite(v).all()
-            for v in (factors.lower.values, factors.upper.values, factors.inverses)
-        ):
-            raise Breakdown("the factors overflowed; raise pivot_threshold")
+        source = Source(starts, _inverse(planned)[columns], values, *scales, *ordering[:2])
+
+        complete, most = (tolerance, fill_factor) == (0, math.inf), _most_entries(device, values)
+        expected = ordering.fill + ordering.fill // 8
+        if complete:
+            require_means(rules, 2 * ordering.fill, most, ordering.operations)
+        else:
+            expected = min(expected, int(_FILL_FACTOR) * len(values) // 2, most // 2)
+        factors = eliminate(source, rules, expected, most)
+        for part in factors.lower.values, factors.upper.values, factors.inverses:
+            if not np.isfinite(part).all():
+                raise Breakdown("the factors overflowed")
         self.flaw = _flaw(source, matching, factors, complete)
         self._install(factors, matching, planned, device)
 

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, override
 
 from lanework.lang.intrinsics import index
 from lanework.lang.types import Array
-from lanework.primitives.summation import widest_float
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
-from lanework.runtime.operation import working_device
 from lanework.sparse.operators import MatrixOperator
-from lanework.sparse.preconditioners import Preconditioner
+from lanework.sparse.preconditioners import Preconditioner, floating_type
 from lanework.sparse.traits import Traits
 
 
@@ -27,8 +25,12 @@ class Jacobi(Preconditioner):
 
     def __init__(self, A: MatrixOperator, traits: Traits) -> None:
         self.shape, self.symmetric = A.shape, traits.hermitian and traits.sign != 0
-        self.dtype = A.dtype if A.dtype.kind in "fc" else widest_float(working_device())
+        self.dtype = floating_type(A)
         self.inverse = A.inverse_diagonal(self.dtype)
 
+    @override
     def apply(self, x: Buffer, y: Buffer) -> None:
         _scale.over(len(x))(self.inverse, x, y)
+
+    def __repr__(self) -> str:
+        return "<jacobi>"

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from lanework.lang import atomic
-from lanework.lang.intrinsics import index
 from lanework.lang.function import func
-from lanework.primitives.searching import bisect
+from lanework.lang.intrinsics import index
 from lanework.lang.types import Array, Scalar
 from lanework.primitives.scans import cumsum
+from lanework.primitives.searching import bisect
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel

@@ -24,6 +24,7 @@ from lanework.linalg.scalars import largest_part, multiply_add, scaled
 from lanework.runtime import registry
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.serial import serial
+from lanework.sparse.preconditioners import Breakdown
 from lanework.sparse.preconditioners.threshold import SLICE
 from lanework.sparse.preconditioners.threshold.heap import pop, push
 from lanework.sparse.preconditioners.triangular import Triangle
@@ -45,6 +46,7 @@ class Rules(NamedTuple):
     drop_tolerance: float
     fill_factor: float
     pivot_threshold: float
+    most_operations: float
 
 
 class Source(NamedTuple):
@@ -87,6 +89,7 @@ class _Progress(NamedTuple):
     height: int
     allowance: float
     tolerance: float
+    operations: float
 
 
 class _Counts(NamedTuple):
@@ -176,14 +179,14 @@ def _load(source: Source, panel: _Panel, labels: Array, tolerance: float) -> _Co
 
 @func
 def _subtract_next(factors: Factors, panel: _Panel, counts: _Counts) -> tuple[_Counts, int]:
-    """Subtract multiples of the earliest waiting step's row, and return the work."""
+    """Subtract multiples of the earliest waiting step's row, and return its length."""
     upper, lanes, zero = factors.upper, unroll(panel.lanes), panel.values.dtype.type(0)
     step, waiting = pop(panel.heap, counts.waiting)
     own, reach = panel.at(factors.columns[step]), panel.reaches[step]
     matters = tuple(largest_part(own[k]) * reach > panel.bars[k] for k in lanes)
     if not any(matters):
         panel.slots[factors.columns[step]] = -1
-        return counts._replace(waiting=waiting), 8
+        return counts._replace(waiting=waiting), 0
     multipliers = tuple(own[k] if matters[k] else zero for k in lanes)
     for k in lanes:
         own[k] = multipliers[k]
@@ -196,7 +199,7 @@ def _subtract_next(factors: Factors, panel: _Panel, counts: _Counts) -> tuple[_C
         sums = tuple(multiply_add(multipliers[k], value, target[k]) for k in lanes)
         for k in lanes:
             target[k] = sums[k]
-    return counts, 32 + 2 * int(upper.starts[step + 1] - upper.starts[step])
+    return counts, int(upper.starts[step + 1] - upper.starts[step])
 
 
 @func
@@ -307,10 +310,9 @@ def _take_turn(
     right, panel.reaches[step] = _keep(upper, step, panel.sizes[count:total], tolerance, inverse)
     tolerance = max(rules.drop_tolerance, _RELAXATION * tolerance)
     height = min(1 + left // _ENTRIES_A_LANE, panel.lanes)
-    return (
-        _Progress(at.turn + 1, at.turns, step + 1, height, allowance - left - right, tolerance),
-        counts._replace(waiting=push(panel.heap, counts.waiting, step), spare=spare),
-    )
+    at = at._replace(turn=at.turn + 1, step=step + 1, height=height, tolerance=tolerance)
+    counts = counts._replace(waiting=push(panel.heap, counts.waiting, step), spare=spare)
+    return at._replace(allowance=allowance - left - right), counts
 
 
 @serial(checked=False)
@@ -324,7 +326,8 @@ def _advance(
     room: int,
 ) -> _Progress:
     """Factorise rows for one slice, or until a triangle has less than so much room."""
-    lower, upper, spent = factors.lower, factors.upper, 0
+    lower, upper = factors.lower, factors.upper
+    spent = subtracted = 0
     while at.turn < at.turns and spent < SLICE:
         step, height = at.step, min(at.height, at.turns - at.turn)
         if (
@@ -335,8 +338,8 @@ def _advance(
         counts = _load(source, panel, queue.labels[at.turn : at.turn + height], at.tolerance)
         for lane in range(height):
             while counts.waiting:
-                counts, work = _subtract_next(factors, panel, counts)
-                spent += work
+                counts, length = _subtract_next(factors, panel, counts)
+                spent, subtracted = spent + 32 + 2 * length, subtracted + length * (height - lane)
             at, counts = _take_turn(source, rules, factors, panel, queue, at, counts, lane)
             spent += 64 + 4 * (counts.applied + counts.spare)
         for earlier in panel.applied[: counts.applied]:
@@ -345,7 +348,7 @@ def _advance(
             panel.slots[column] = -1
         for column in panel.spare[: counts.spare]:
             panel.slots[column] = -1
-    return at
+    return at._replace(operations=at.operations + subtracted)
 
 
 def _with_room(triangle: Triangle, used: int, room: int) -> Triangle:
@@ -362,8 +365,19 @@ def _renumber(columns: Array, numbers: Array) -> None:
         columns[place] = numbers[columns[place]]
 
 
-def eliminate(source: Source, rules: Rules, expected: int, most: int) -> Factors | None:
-    """Factorise with room for `expected` entries in each triangle, or give up past `most` in all."""
+def require_means(rules: Rules, entries: int, most: int, operations: float) -> None:
+    """Give up on factors of more than `most` entries, or of more work than the rules allow."""
+    if entries > most:
+        excess = f"have more than the {most:,} entries that fit in memory"
+    elif operations > rules.most_operations:
+        excess = f"take more than {rules.most_operations:.3g} operations"
+    else:
+        return
+    raise Breakdown(f"the factors would {excess}; raise drop_tolerance or lower fill_factor")
+
+
+def eliminate(source: Source, rules: Rules, expected: int, most: int) -> Factors:
+    """Factorise, with room at first for `expected` entries a triangle, and for `most` in all."""
     size, dtype, host = len(source.order), source.values.dtype, registry.device("cpu")
     lanes = _PANEL_BYTES // dtype.itemsize
     room = lanes * size
@@ -382,11 +396,10 @@ def eliminate(source: Source, rules: Rules, expected: int, most: int) -> Factors
     values = host.native(Buffer.empty(host, room, dtype))
     panel = _Panel(values, *integers(5), *map(np.empty, (size, size + 1, lanes, lanes)), lanes)
     queue = _Queue(*(np.arange(length, dtype=np.int32) for length in (2 * size, size, size)))
-    at = _Progress(0, size, 0, 1, 0.0, rules.drop_tolerance)
+    at = _Progress(0, size, 0, 1, 0.0, rules.drop_tolerance, 0.0)
     while at.step < size:
         used = int(lower.starts[at.step]), int(upper.starts[at.step])
-        if sum(used) > most:
-            return None
+        require_means(rules, sum(used), most, at.operations)
         lower, upper = _with_room(lower, used[0], room), _with_room(upper, used[1], room)
         factors = factors._replace(lower=lower, upper=upper)
         at = _Progress(*_advance(source, rules, factors, panel, queue, at, room))

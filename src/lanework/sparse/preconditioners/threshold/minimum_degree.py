@@ -18,18 +18,20 @@ from lanework.runtime.serial import serial
 from lanework.sparse.preconditioners.threshold import SLICE
 
 # The places in `_Graph.counters`.
-_END, _LEFT, _LOWEST, _PIVOTS, _STAMP, _FILL = range(6)
+_END, _LEFT, _LOWEST, _PIVOTS, _STAMP = range(5)
 
 
 class Ordering(NamedTuple):
     """The variables in `order`, where those from `first_dense` on have very many neighbours.
 
-    One triangle of a complete factorisation has at most `fill` entries.
+    Unless pivots leave the diagonal, a complete factorisation has at most `fill` entries in each
+    triangle, and takes so many multiply-adds.
     """
 
     order: Array
     first_dense: int
     fill: int
+    operations: float
 
 
 class _Graph(NamedTuple):
@@ -47,8 +49,8 @@ class _Graph(NamedTuple):
         For an element, the weight that it has outside the newest one, above the round's stamp. Zero
         once it is absorbed.
     heads, following, preceding
-        The variables of each degree. While one is out of those lists, it is in one of the `buckets`,
-        and `preceding` holds its hash.
+        The variables of each degree. While one is out of those lists, it is in one of the
+        `buckets`, and `preceding` holds its hash.
     members, last_members
         The chain of the variables that one stands for.
     """
@@ -140,8 +142,6 @@ def _connect(starts: Array, columns: Array, graph: _Graph, dense: int) -> None:
         if graph.weights[row]:
             graph.enlist(row)
             graph.counters[_LEFT] += 1
-        else:
-            graph.counters[_FILL] += size
 
 
 @func
@@ -259,7 +259,6 @@ def _finish_element(graph: _Graph, pivot: int) -> None:
     graph.pivots[counters[_PIVOTS]] = pivot
     counters[_PIVOTS] += 1
     counters[_END] += kept
-    counters[_FILL] += eliminated * degree + eliminated * (eliminated - 1) // 2
 
 
 @serial(checked=False)
@@ -325,7 +324,7 @@ def minimum_degree(starts: Array, columns: Array) -> Ordering:
 
     # The living elements never list more than the variables did at first.
     lists = np.empty(4 * len(columns) + 3 * size, np.int32)
-    counters = np.array([0, 0, size, 0, 2, 0])
+    counters = np.array([0, 0, size, 0, 2])
     graph = _Graph(
         lists,
         np.empty(size, np.int64),
@@ -348,6 +347,11 @@ def minimum_degree(starts: Array, columns: Array) -> Ordering:
     first_element, first_dense = int(counters[_END]), int(counters[_LEFT])
     while counters[_LEFT]:
         _eliminate(graph, first_element)
-    order = full(0)
+    pivots, order = graph.pivots[: counters[_PIVOTS]], full(0)
+    ends = np.cumsum(graph.elements[pivots], dtype=np.int64)
+    # Each variable of an element has one neighbour less than the one before.
+    reaches = np.repeat(graph.degrees[pivots] + ends, graph.elements[pivots])
+    degrees = np.append(reaches, [first_dense] * (size - first_dense)) + size - first_dense
+    degrees = (degrees - np.arange(1, size + 1)).astype(np.float64)
     _postorder(graph, order)
-    return Ordering(order, first_dense, int(counters[_FILL]))
+    return Ordering(order, first_dense, int(degrees.sum()), float((degrees * degrees).sum()))
