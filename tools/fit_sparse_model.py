@@ -17,6 +17,7 @@ from lanework.sparse.model.synthetic import Recipe
 
 
 def more_matrices(count: int, large: int) -> list[tuple[Recipe, int]]:
+    """Return recipes of random kinds, with their sizes."""
     random, chosen = np.random.default_rng(7), []
 
     def one_of(*choices: int) -> int:
@@ -40,6 +41,7 @@ def more_matrices(count: int, large: int) -> list[tuple[Recipe, int]]:
 
 
 def table(coefficients: Coefficients) -> str:
+    """Return the text of a `defaults.Reference`."""
     shared, misses, kernels, conversions = coefficients
     lines = [*([value] for value in shared), misses, *kernels, *conversions]
     return "\n".join(
@@ -49,6 +51,7 @@ def table(coefficients: Coefficients) -> str:
 
 
 def main(name: str) -> None:
+    """Time, fit and print."""
     device = lw.device(name)
     matrices = calibration.plan(device)
     matrices += more_matrices(48, matrices[-1][1])

@@ -32,7 +32,7 @@ from lanework.sparse.compressed import (
 )
 from lanework.sparse.dense_products import multiply_dense
 from lanework.sparse.formats import FORMATS, Storage, build_storage, storage_bytes
-from lanework.sparse.model import choose_format
+from lanework.sparse.model.choice import choose_format
 from lanework.sparse.products import multiply
 from lanework.sparse.sources import compressed_rows, take_apart
 

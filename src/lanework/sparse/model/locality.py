@@ -8,6 +8,7 @@ size of cache (Xiang, Ding, Luo and Bao, "HOTL: a higher order theory of localit
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -144,7 +145,7 @@ def _far_reuse(source: CompressedRows, granule: int) -> tuple[list[float], list[
             break
         seen = (seen.view(np.uint16) != 0).view(np.uint8)
     # What the second half of a window reads for the first time.
-    shares = [2 * whole - half for half, whole in zip(firsts, firsts[1:], strict=False)]
+    shares = [2 * whole - half for half, whole in itertools.pairwise(firsts)]
     first = (int(np.count_nonzero(seen.any(axis=1))) << spacing) / source.entries
     return [1.5 * (1 << period + k) for k in range(len(shares))], shares, first
 

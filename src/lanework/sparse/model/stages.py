@@ -18,7 +18,12 @@ from lanework.sparse.formats.popularity import HOT_COLUMNS, HOT_SHARE
 from lanework.sparse.formats.slices import choose_pack, slice_height
 from lanework.sparse.model.statistics import Statistics
 
-KERNELS = (*"csr coo ell sell brcp ranked dia bdia brcv".split(), "gather", "join", "fold")
+KERNELS = (
+    *["csr", "coo", "ell", "sell", "brcp", "ranked", "dia", "bdia", "brcv"],
+    "gather",
+    "join",
+    "fold",
+)
 """``ranked`` is ``brcp`` with renumbered columns, ``gather`` a pass that permutes a vector."""
 
 CAPACITIES = np.array([1 << 15, 1 << 17, 1 << 19, 1 << 21, 1 << 23, 1 << 25], float)
@@ -176,7 +181,7 @@ class Layouts:
         stage = self._reading_x(stage, A.entries, self._sorted_warps())
         # Each length makes its own pass over the part of x that a stretch of rows uses.
         passes = 1 / float(np.sum((lengths.counts / A.rows) ** 2) or 1) if self._uneven else 1
-        within = CAPACITIES < STRETCH * nbytes / A.rows / 4
+        within = STRETCH * nbytes / A.rows / 4 > CAPACITIES
         again = (passes - 1) * min(self._x_bytes / A.element_bytes / 4, A.entries / passes)
         stage = stage._replace(misses=np.minimum(stage.misses + within * again, A.entries))
         stages = [stage, *self._join(lengths.long_rows, lengths.long_pieces, PIECE)]
@@ -209,12 +214,12 @@ class Layouts:
         """As ``dia``, with the diagonals of each block."""
         A = self._matrix
         lines = A.entries * A.locality.diagonals
-        nbytes = lines * (WARP * A.element_bytes + 8) + self._y_bytes
+        nbytes = lines * (WARP * A.element_bytes + 8) + self._x_bytes + self._y_bytes
         mean = lines * WARP / A.rows
         chain = mean * min(A.lengths.longest, MOST_PIECES * PIECE) / (A.entries / A.rows)
         chain = min(chain, mean + 4 * min(A.lengths.longest, MOST_PIECES * PIECE))
         stage = Stage("bdia", nbytes, A.rows, lines * WARP, lines * WARP - A.entries, chain)
-        return [self._reading_x(stage, lines, (1, 1)), *self._folds(WARP)]
+        return [stage._replace(misses=A.entries * self._misses), *self._folds(WARP)]
 
     def brcv(self) -> list[Stage]:
         """One launch, in which a band's rows share each read of x."""

@@ -32,7 +32,7 @@ def seconds_of(device: Device, work: Callable[[], object]) -> float:
 
 
 def _seconds_each(device: Device, repeat: Callable[[int], object], budget: float) -> float:
-    """Return the lower quartile of some batches, since a disturbance only ever adds time."""
+    """Return a low quantile of some batches, since a disturbance only ever adds time."""
     batch, samples, spent = 1, list[float](), 0.0
     while len(samples) < _FEWEST_SAMPLES or spent < budget:
         seconds = seconds_of(device, functools.partial(repeat, batch))
@@ -41,7 +41,7 @@ def _seconds_each(device: Device, repeat: Callable[[int], object], budget: float
             batch *= 4
         else:
             samples.append(seconds / batch)
-    return sorted(samples)[len(samples) // 4]
+    return sorted(samples)[len(samples) // 8]
 
 
 def _operand(M: Matrix) -> Buffer:
