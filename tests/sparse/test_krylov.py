@@ -123,6 +123,7 @@ def test_each_preconditioner_by_name_or_as_an_object(solver, name):
 
 
 @repeated
+@pytest.mark.sampled(1)
 def test_complex_systems(solver):
     A, b = system(solver, dtype=complex)
     x, info = solver(csr(A), b, rtol=1e-10)
@@ -259,7 +260,7 @@ def test_a_first_guess_that_is_far_off(solver):
 @repeated
 @pytest.mark.parametrize("size", [0, 1])
 def test_the_smallest_systems(solver, size):
-    x, info = solver(csr(4 * np.eye(size)), np.full(size, 2.0))
+    x, info = solver(csr(diagonal([4] * size)), np.full(size, 2.0))
     assert info == 0
     assert_same_bits(x, np.full(size, 0.5))
 
@@ -307,7 +308,7 @@ def test_a_singular_matrix_is_named(solver, A, b):
     ("A", "b", "cause", "unfit"),
     [
         (diagonal([1, -1]), np.ones(2), "indefinite", [cg]),
-        (np.array([[0, 1.0], [1, 0]]), np.array([1.0, 0]), "indefinite", [cg]),
+        (scipy.sparse.csr_array([[0, 1.0], [1, 0]]), np.array([1.0, 0]), "indefinite", [cg]),
         (line(50) + 2 * scipy.sparse.eye_array(50, k=1), noise(50), "not symmetric", [cg, minres]),
     ],
 )
@@ -422,9 +423,9 @@ def test_weighted_norms_steer_the_run_and_rows_of_weight_0_take_no_part(solver):
     ("solver", "name", "M"),
     [
         (bicgstab, "jpwh_991.mtx", None),
-        (bicgstab, "young1c.mtx", None),
+        pytest.param(bicgstab, "young1c.mtx", None, marks=thorough),
         (gmres, "jpwh_991.mtx", "jacobi"),
-        (gmres, "young1c.mtx", None),
+        pytest.param(gmres, "young1c.mtx", None, marks=thorough),
         (minres, "bcsstk14.mtx.gz", "jacobi"),
         (cg, "1138_bus.mtx", "jacobi"),
     ],

@@ -11,6 +11,7 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 import lanework as lw
 from lanework.sparse import Matrix, bicgstab, cg, gallery, gmres, minres
+from lanework.sparse.krylov.arnoldi import Arnoldi
 from tests.sparse.support import (
     SIZE,
     assert_same_bits,
@@ -40,6 +41,7 @@ def test_cg_stops_where_scipy_does(A, b, options):
     np.testing.assert_allclose(x, expected, rtol=0, atol=1e-11 * abs(expected).max())
 
 
+@pytest.mark.thorough
 def test_every_way_to_give_the_matrix_gives_the_same_bits(A, b):
     expected, _ = cg(csr(A), b)
     for given in (A.tocoo(), A.toarray(), Matrix(A, "sell"), aslinearoperator(A)):
@@ -133,6 +135,7 @@ def test_a_preconditioner_that_gives_nothing_is_blamed(solver, A, b):
         assert solver(csr(A), b, M=LinearOperator(A.shape, np.zeros_like, dtype=float))[1] != 0
 
 
+@pytest.mark.thorough
 def test_cg_names_a_complex_matrix_that_is_only_symmetric(A, b):
     with pytest.warns(RuntimeWarning, match="not Hermitian"):
         cg(csr(A * (1 + 1j)), b + 0j, maxiter=2)
@@ -186,8 +189,32 @@ def test_gmres_is_backward_stable(data):
     assert residual(A, x, b) <= 1e-14
 
 
+@pytest.fixture
+def stored_as(monkeypatch):
+    """The types to which the basis of gmres is changed."""
+    types, store_as = [], Arnoldi.store_as
+    monkeypatch.setattr(Arnoldi, "store_as", lambda *both: types.append(both[1]) or store_as(*both))
+    return types
+
+
+def test_a_narrow_basis_does_not_slow_gmres_down(stored_as):
+    A, b = gallery.convection_diffusion(26), 1e60 * noise(26**3)
+    expected = estimates(scipy.sparse.linalg.gmres, A, b, rtol=1e-12)
+    np.testing.assert_allclose(estimates(gmres, csr(A), b, rtol=1e-12), expected, rtol=1e-2)
+    assert stored_as[0] == np.float32
+
+
+@pytest.mark.thorough
+def test_the_basis_is_widened_again_for_an_ill_conditioned_matrix(stored_as):
+    A, b = diagonal(np.resize(np.logspace(-10, 0, 26), 2**14)), noise(2**14)
+    x, info = gmres(csr(A), b, rtol=1e-8, restart=100, maxiter=50)
+    assert info == 0
+    assert residual(A, x, b) <= 1e-8
+    assert stored_as[:2] == [np.float32, np.float64]
+
+
 def test_gmres_says_when_its_cycles_are_too_short():
-    A, b = csr(np.roll(np.eye(30), 1, axis=0)), np.eye(30)[0]
+    A, b = csr(scipy.sparse.csr_array(np.roll(np.eye(30), 1, axis=0))), np.eye(30)[0]
     with pytest.warns(RuntimeWarning, match="cycles of 20 iterations are too short"):
         assert gmres(A, b)[1] > 0
     assert gmres(A, b, restart=30)[1] == 0
@@ -203,7 +230,7 @@ def test_minres_with_a_shift_into_the_spectrum(A, b, M):
 
 def test_minres_solves_a_saddle_point_problem():
     B = scipy.sparse.csr_array(noise((5, 40)))
-    A, b = scipy.sparse.block_array([[line(40), B.T], [B, None]]), np.arange(45) // 40 + 0.0
+    A, b = scipy.sparse.block_array([[line(40), B.T], [B, None]]).tocsr(), np.arange(45) // 40 + 0.0
     x, info = minres(csr(A), b, rtol=1e-9, M="jacobi")
     assert info == 0
     assert residual(A, x, b) <= 1e-9

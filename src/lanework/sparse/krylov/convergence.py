@@ -38,8 +38,8 @@ def require_float64(device: Device) -> None:
     """Refuse to solve in float64 on a device without it."""
     if not device.limits.float64:
         raise DeviceError(
-            f"{device.name} has no float64; give A and b in single precision to cg, bicgstab, "
-            "gmres or minres, or use device='cpu'"
+            f"{device.name} has no float64; call cg, bicgstab, gmres or minres with A and b in "
+            "single precision, or use device='cpu'"
         )
 
 

@@ -194,13 +194,13 @@ def _preconditioner(M: Any, A: Operator, dtype: np.dtype[Any]) -> Operator | Dia
         operator = as_operator(M, "M", A.shape[0])
         _require_kind(operator.dtype, "M", dtype)
         return operator.inverse if isinstance(operator, Jacobi) else operator
-    builder(M, {})
     if M == "jacobi":
         if not A.has_diagonal:
             raise ValueError(
                 "M='jacobi' needs the diagonal of A, which this operator does not give"
             )
         return A.inverse_diagonal(dtype if A.dtype.kind == "c" else np.finfo(dtype).dtype)
+    builder(M, {})
     matrix = A.unshifted if isinstance(A, ShiftedOperator) else A
     if not isinstance(matrix, MatrixOperator):
         raise ValueError(f"M={M!r} needs the entries of A, which an operator does not give")
