@@ -216,6 +216,9 @@ def issue(variant: Variant, fields: tuple[Any, ...], args: tuple[Any, ...]) -> N
     if settings.step is not None:
         settings.step.add(variant, fields, args)
         return
+    if variant.simple and settings.observer is None:
+        variant.executable.launch(0, fields)
+        return
     record = faults.record_for(variant.device, settings.deferred) if variant.checked else None
     if settings.observer is None:
         _start(variant, fields, record)

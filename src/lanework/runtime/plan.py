@@ -41,7 +41,8 @@ _MOST_PLANS = 256
 _SHARE_OF_MEMORY = 128
 _FREQUENT_RUNS = 16
 _ALIGNMENT = 64
-_OF_METHODS: list[weakref.WeakKeyDictionary[Any, Any]] = []
+# The plans of each method, by their object's `id`, which is quicker to find than a weak reference.
+_OF_METHODS: list[dict[int, dict[Hashable, Any]]] = []
 _SEEN_ONCE, _UNPLANNABLE = "seen once", "unplannable"
 
 
@@ -220,7 +221,7 @@ def _is_ours(capture: Capture) -> bool:
 def forget_plans(owner: object) -> None:
     """Drop the plans of an object's methods."""
     for of_objects in _OF_METHODS:
-        of_objects.pop(owner, None)
+        of_objects.get(id(owner), {}).clear()
 
 
 def planned[**P, R](function: Callable[P, R]) -> Callable[P, R]:
@@ -231,7 +232,7 @@ def planned[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     `forget_plans` when it changes.
     """
     is_method = "." in function.__qualname__.rpartition("<locals>.")[2]
-    of_objects: weakref.WeakKeyDictionary[Any, dict[Hashable, Any]] = weakref.WeakKeyDictionary()
+    of_objects: dict[int, dict[Hashable, Any]] = {}
     of_function: dict[Hashable, Any] = {}
     if is_method:
         _OF_METHODS.append(of_objects)
@@ -257,8 +258,12 @@ def planned[**P, R](function: Callable[P, R]) -> Callable[P, R]:
             else:
                 return function(*args, **kwargs)
         parts += kwargs
-        plans = of_objects.setdefault(args[0], {}) if is_method else of_function
+        if (plans := of_objects.get(id(args[0])) if is_method else of_function) is None:
+            plans = of_objects[id(args[0])] = {}
+            weakref.finalize(args[0], of_objects.pop, id(args[0]), None).atexit = False
         plan = plans.get(key := tuple(parts))
+        if type(plan) is _Plan and plan.runs_left and not plan.captures:
+            return plan.run(addresses)
         if plan is None:
             result = function(*args, **kwargs)
             if len(plans) >= _MOST_PLANS:
