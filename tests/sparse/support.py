@@ -16,7 +16,8 @@ def assert_same_bits(actual, expected):
     """Only a NaN's sign and payload may differ."""
     actual, expected = lw.to_numpy(actual), np.asarray(expected)
     np.testing.assert_array_equal(actual, expected, strict=True)
-    signs = (np.signbit(array) & ~np.isnan(array) for array in (actual, expected))
+    parts = (np.stack([array.real, array.imag]) for array in (actual, expected))
+    signs = (np.signbit(array) & ~np.isnan(array) for array in parts)
     np.testing.assert_array_equal(*signs, err_msg="a zero has the wrong sign")
 
 
