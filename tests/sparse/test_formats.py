@@ -8,11 +8,17 @@ import lanework as lw
 from lanework.runtime import transfer
 from lanework.runtime.operation import operation
 from lanework.sparse import Matrix
-from lanework.sparse.products import multiply_then
+from lanework.sparse.files import read_matrix
+from lanework.sparse.formats import build_storage, popularity
+from lanework.sparse.products import multiply, multiply_then
+from lanework.sparse.sources import compressed_rows
 from tests.sparse.row_order import product
 from tests.sparse.support import (
     assert_multiplies_as_scipy,
     assert_same_bits,
+    banded,
+    few_values,
+    line,
     noise,
     scattered,
     with_rows_of,
@@ -98,9 +104,156 @@ def test_fused_sums_have_the_same_bits_in_each_format():
         assert total == lw.primitives.dot(expected, b, device="cpu")
 
 
-def test_a_storage_from_one_kind_of_device_works_on_the_other():
+@pytest.mark.parametrize(("maker", "user"), [("cpu", "opaque"), ("opaque", "sim:cpu")])
+def test_a_storage_from_one_kind_of_device_works_on_the_other(maker, user):
     A, x = ragged(), noise(50_000)
-    M = Matrix(A, "sell", "cpu")
-    assert_same_bits(Matrix(M, device="sim:cpu").to_scipy().data, A.data)
+    with lw.use(user):
+        assert_same_bits(Matrix(A, "brcp", maker) @ x, product(A, x))
+
+
+def as_a_gpu(device):
+    """The CPU leaves out some compressions, so there they are tested with a GPU's tuning."""
+    return lw.use("opaque" if device == "cpu" else device)
+
+
+def test_columns_take_16_bits_in_pages_but_for_scattered_windows(device):
+    width = 300_000
+    near = banded(8300, width, (*range(-3, 5), 70_000, 70_001, 250_000, 290_000))
+    A = scipy.sparse.vstack([near[:600], scattered(100, width), near[600:]]).tocsr()
+    with as_a_gpu(device):
+        M = check(A, "sell")
+        if A.data.nbytes > M.device.tuning.cache_bytes:
+            assert M.nbytes < 11.5 * A.nnz
+            assert Matrix(scattered(1000, width, 20), "sell").nbytes > 12 * 19_900
+
+
+def test_popular_columns_are_renumbered(device, monkeypatch):
+    monkeypatch.setattr(popularity, "HOT_COLUMNS", 200)
+    A = power_law(1500, 3000, 20_000)
+    with as_a_gpu(device):
+        M = check(A, "brcp")
+    if A.data.nbytes > M.device.tuning.cache_bytes:
+        assert M._storage.popularity.used == len(np.unique(A.indices))
+
+
+@pytest.mark.parametrize(("count", "size"), [(1, 0), (255, 1), (257, 8), (600, 8)])
+def test_few_distinct_values_take_a_byte_and_one_takes_none(device, count, size):
+    A = few_values(scattered(500, 500, 20), count)
+    with as_a_gpu(device):
+        M = check(A, "csr")
+    if A.data.nbytes > M.device.tuning.cache_bytes:
+        assert M.nbytes // A.nnz == 4 + size
+
+
+@pytest.mark.large
+def test_a_dictionary_keeps_special_and_rare_values():
+    A = few_values(scattered(3000, 3000), 3)
+    A.data[-6:] = 0.0, -0.0, np.inf, 5e-324, -1e300, 0.125
+    A.data[7000] = np.nan
     with lw.use("opaque"):
-        assert_same_bits(M @ x, product(A, x))
+        assert check(A, "sell").nbytes < 6 * A.nnz
+
+
+@operation
+def pattern_product(A, format, x: lw.Array):
+    rows, y = compressed_rows(A), lw.Buffer.empty(x.device, A.shape[0], x.dtype)
+    multiply(build_storage(rows._replace(values=rows.values[:1].broadcast((A.nnz,))), format), x, y)
+    return y
+
+
+@pytest.mark.large
+def test_one_value_for_all_entries_adds_nothing_for_the_padding():
+    A, x = scattered(300, 300), noise(300)
+    expected = with_values(A, np.full(A.nnz, A.data[0])) @ x
+    assert_same_bits(pattern_product(A, "sell", x), expected)
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan])
+def test_infinity_reaches_only_the_rows_that_use_it(value):
+    A, x = scattered(70, 70), noise(70)
+    A.data[::3], x[0] = 0, value
+    for format in GENERAL:
+        y = lw.to_numpy(assert_multiplies_as_scipy(A, format, x=x) @ x)
+        assert np.count_nonzero(~np.isfinite(y)) == np.count_nonzero(A.indices == 0) > 0
+
+
+def test_the_matrix_is_a_copy():
+    for format in GENERAL:
+        A, x = scattered(70, 70), noise(70)
+        M, expected = Matrix(A, format), A @ x
+        A.data[:], A.indices[:], A.indptr[:] = np.nan, 0, 0
+        assert_same_bits(M @ x, expected)
+
+
+def test_hyb_pads_to_what_a_third_of_the_rows_have():
+    A = with_rows_of([4] * 600 + [6] * 400 + [50] * 24, 100)
+    assert len(check(A, "hyb")._storage.tails.tiles.columns) == 24 * (50 - 6)
+
+
+def test_ell_refuses_to_explode():
+    A = with_rows_of([6000, *[1] * 2999], 6000)
+    with pytest.raises(ValueError, match=r"6,000 entries of the longest .* 2,005\.6 times"):
+        Matrix(A, "ell")
+
+
+def typed(A, dtypes):
+    rng = np.random.default_rng(0)
+
+    def draw(size, dtype):
+        real = rng.uniform(-100, 100, size) * rng.integers(0, 5, size)
+        if np.dtype(dtype).kind == "c":
+            return (real + 1j * noise(size)).astype(dtype)
+        return (real.astype(int) if np.dtype(dtype).kind == "i" else real).astype(dtype)
+
+    return with_values(A, draw(A.nnz, dtypes[0])), draw(A.shape[1], dtypes[1])
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(("format", "dtypes"), [("sell", "ff"), ("csr", "DD"), ("csr", "?d")])
+def test_other_types(format, dtypes):
+    A, x = typed(scattered(300, 200, 14), dtypes)
+    check(A, format, x)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("format", GENERAL)
+@pytest.mark.parametrize("dtypes", ["ff", "fd", "df", "FF", "DD", "dD", "Ff", "ld", "bb", "??"])
+def test_every_type_in_every_format(device, format, dtypes):
+    for pattern in (scattered(300, 200, 14), ragged(40_000)):
+        A, x = typed(pattern, dtypes)
+        check(A, format, x)
+        with lw.use("opaque"):
+            check(A, format, x)
+
+
+@pytest.mark.large
+def test_one_row_of_a_million_entries_among_rows_of_three():
+    size = 1_000_000
+    hub = scipy.sparse.csr_array(noise((1, size)))
+    A = scipy.sparse.vstack([line(size)[:900_000], hub, line(size)[900_001:]]).tocsr()
+    x = noise(size, seed=1)
+    expected = product(A, x)
+    for format in ("csr", "hyb", "sell", "brcp"):
+        M = Matrix(A, format)
+        assert M.nbytes < 1.2 * (A.data.nbytes + A.indices.nbytes + A.indptr.nbytes)
+        assert_same_bits(M @ x, expected)
+
+
+@pytest.mark.thorough
+@pytest.mark.large
+@pytest.mark.parametrize("format", ["csr", "coo", "hyb", "sell", "brcp"])
+def test_a_graph_past_the_cache(format):
+    A = power_law(300_000, 400_000, 6_000_000)
+    check(A, format)
+    check(with_values(A, np.ones(A.nnz)), format)
+
+
+@pytest.mark.large
+def test_every_real_matrix(data):
+    paths = sorted((data / "sparse").glob("*.mtx*"))
+    assert paths
+    for path in paths:
+        A = scipy.sparse.csr_array(read_matrix(path))
+        A = with_values(A, A.data.real.astype(float))
+        for format in GENERAL:
+            check(A, format)

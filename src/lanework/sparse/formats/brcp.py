@@ -33,12 +33,12 @@ from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
 from lanework.runtime.kernel import kernel
-from lanework.sparse.compressed import CompressedRows, gathered, index_type, row_numbers
+from lanework.sparse.compressed import CompressedRows, index_type, row_numbers
 from lanework.sparse.formats.csr import rows_before
 from lanework.sparse.formats.joins import join
 from lanework.sparse.formats.lengths import row_lengths, span
 from lanework.sparse.formats.order import PIECE
-from lanework.sparse.formats.popularity import by_popularity
+from lanework.sparse.formats.popularity import Popularity, by_popularity
 from lanework.sparse.formats.slice_sums import Reader, reader
 from lanework.sparse.formats.slices import (
     Slices,
@@ -72,7 +72,7 @@ class Blocks(NamedTuple):
 
     `bounds` has each block's first slice, `origins` each slot's first entry, and `places` each
     row's sum. A line of `segments` has a long row's sum, and its first and count of `pieces`, which
-    are slots. `popular` lists the columns by their new numbers, if they have any.
+    are slots.
     """
 
     slices: Slices
@@ -81,15 +81,15 @@ class Blocks(NamedTuple):
     places: Array
     segments: Array
     pieces: Array
-    popular: Array
+    popularity: Popularity | None
 
     def row_totals(self, x: Buffer, y: Buffer) -> Any:
         """Add up and join the pieces, and return what finds each row's total."""
         device, A = y.device, self.slices
         sums = Buffer.empty(device, len(A.lengths) + len(self.segments), y.dtype)
         blocks, threads, hot = len(self.bounds) - 1, device.tuning.streaming_threads, 0
-        if self.popular is not None:
-            x, hot = gathered(x, self.popular), hot_elements(device, x.dtype)
+        if self.popularity:
+            x, hot = self.popularity.reordered(x), hot_elements(device, x.dtype)
         if device.tuning.serial_blocks:
             launch = _multiply_in_turn.blocks(blocks, 1)
         elif hot or KNOBS["threads"] > 1024:
@@ -110,10 +110,10 @@ class Blocks(NamedTuple):
 
     def extract(self, into: CompressedRows) -> None:
         """Write the columns and the values."""
-        self.slices.extract(into, self.origins, self.popular)
+        self.slices.extract(into, self.origins, self.popularity and self.popularity.columns())
 
 
-KNOBS = {"hot": HOT_BYTES, "per": 1, "span": 1, "threads": 1024}
+KNOBS = {"hot": HOT_BYTES, "per": 1, "span": STRETCH, "threads": 1024}
 
 
 def hot_elements(device: Device, dtype: np.dtype[Any]) -> int:
@@ -174,11 +174,13 @@ def _describe(
     length = min(start + whole - origin, PIECE)
     pieces.origins[piece], pieces.lengths[piece] = origin, length
     if length == PIECE:
-        octave = min(63 - leading_zeros(np.int64(whole // PIECE)), _OCTAVES - 1) * by_span
+        octave = min(63 - leading_zeros(np.int64(whole // PIECE)), _OCTAVES - 1)
         middle = int(source.columns[origin + PIECE // 2]) >> shift
         keys[piece] = (_OCTAVES - 1 - octave) * _COLUMN_RANGES + middle
     else:
-        keys[piece] = _FULL_KEYS + (row // STRETCH + 1) * PIECE - length
+        # Stretches fall and rise in turn, so that a slice across two is no more ragged than others.
+        stretch = row // by_span
+        keys[piece] = _FULL_KEYS + stretch * PIECE + (length if stretch % 2 else PIECE - length)
 
 
 @kernel(checked=False)
@@ -244,14 +246,15 @@ def build_brcp(source: CompressedRows, relabel: bool | None = None, pack: int = 
     shift = (max(source.width - 1, 0) // _COLUMN_RANGES).bit_length()
     rows = row_numbers(CompressedRows(pieces.firsts, keys, None, 0))
     _describe.over(count)(source, pieces, rows, shift, keys, KNOBS["span"])
-    bits = (_FULL_KEYS + (source.height // STRETCH + 1) * PIECE).bit_length()
+    bits = (_FULL_KEYS + (source.height // KNOBS["span"] + 1) * PIECE).bit_length()
     order = sort_pairs(keys, bits)[1]
 
     lines, taken = (transfer.zeros(device, size, positions) for size in (slots // shape[0] + 1, 2))
-    popular, labels = by_popularity(source, relabel)
+    popularity = by_popularity(source, relabel)
+    labels = popularity.labels if popularity else None
     outline = Slices(None, empty(slots, np.uint8), None, None, *shape)
     tables = empty(slots), empty(source.height), empty((census.long_rows, 3))
-    A = Blocks(outline, None, *tables, empty(census.long_pieces), popular)
+    A = Blocks(outline, None, *tables, empty(census.long_pieces), popularity)
     seats = empty(count)
     _seat.over(slots)(pieces, order, A._replace(pieces=seats), lines)
     _place_rows.over(source.height)(pieces.firsts, seats, A, taken)

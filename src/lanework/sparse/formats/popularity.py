@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from lanework.lang.intrinsics import index, leading_zeros
@@ -17,7 +19,36 @@ HOT_COLUMNS = 1 << 14
 HOT_SHARE = 0.25
 """Columns are renumbered if the first `HOT_COLUMNS` then have this share of the entries."""
 
+# Moving an element of x must be shared among so many entries, and x be so many times the hot part.
+_LEAST_USES, _LEAST_WIDTH = 4, 4
 _UNUSED = 128
+
+
+class Popularity(NamedTuple):
+    """Each column's place among those that are `used`, the most popular first, or else -1."""
+
+    labels: Array
+    used: int
+
+    def reordered(self, x: Buffer) -> Buffer:
+        """Return the used elements of a vector in the new order."""
+        moved = Buffer.empty(x.device, self.used, x.dtype)
+        _scatter.over(len(x))(x, self.labels, moved)
+        return moved
+
+    def columns(self) -> Buffer:
+        """Return the column that each label stands for."""
+        columns = Buffer.empty(self.labels.device, self.used, self.labels.dtype)
+        _scatter.over(len(self.labels))(None, self.labels, columns)
+        return columns
+
+
+@kernel(checked=False)
+def _scatter(x: Array, labels: Array, moved: Array) -> None:
+    """Each class of columns is written in order, where a gather would read x once for each."""
+    label, element = labels[index()], index() if x is None else x[index()]
+    if label >= 0:
+        moved[label] = element
 
 
 @kernel(checked=False)
@@ -29,33 +60,34 @@ def _classify(counts: Array, classes: Array) -> None:
 
 
 @kernel(checked=False)
-def _invert(classes: Array, popular: Array, labels: Array, used: Array) -> None:
-    label = index()
-    labels[popular[label]] = label
-    following = classes[label + 1] if label + 1 < len(classes) else _UNUSED
-    if classes[label] != _UNUSED and following == _UNUSED:
-        used[0] = label + 1
+def _label(classes: Array, popular: Array, labels: Array, used: Array) -> None:
+    place = index()
+    labels[popular[place]] = place if classes[place] != _UNUSED else -1
+    following = classes[place + 1] if place + 1 < len(classes) else _UNUSED
+    if classes[place] != _UNUSED and following == _UNUSED:
+        used[0] = place + 1
 
 
-def by_popularity(
-    source: CompressedRows, force: bool | None = None
-) -> tuple[Buffer, Buffer] | tuple[None, None]:
-    """Return the columns in use, the most popular first, and each one's place in that list."""
+def may_be_renumbered(source: CompressedRows) -> bool:
+    """Say whether a matrix is large enough for its columns to be counted."""
+    large = source.values.nbytes > source.values.device.tuning.cache_bytes
+    return large and _LEAST_WIDTH * HOT_COLUMNS < source.width <= source.entries // _LEAST_USES
+
+
+def by_popularity(source: CompressedRows, force: bool | None = None) -> Popularity | None:
+    """Renumber the columns, if a few of them have many of the entries."""
+    if force is False or not (force or may_be_renumbered(source)):
+        return None
     device, width = source.columns.device, source.width
-    crowded = source.entries >= 4 * width and width * source.values.dtype.itemsize > 1 << 19
-    crowded = crowded and source.values.nbytes > device.tuning.cache_bytes
-    if force is False or not (force or crowded):
-        return None, None
     counts = bincount(source.columns, minlength=width, device=device)
     classes = Buffer.empty(device, width, np.uint8)
     _classify.over(width)(counts, classes)
     classes, popular = sort_pairs(classes)
-    hot = transfer.read(gathered(counts, popular[:HOT_COLUMNS])).sum()
-    if hot < HOT_SHARE * source.entries and not force:
-        return None, None
-    labels, used = (
-        Buffer.empty(device, width, source.columns.dtype),
-        Buffer.empty(device, 1, np.int64),
-    )
-    _invert.over(width)(classes, popular, labels, used)
-    return transfer.duplicate(popular[: int(transfer.read(used)[0])]), labels
+    if (
+        transfer.read(gathered(counts, popular[:HOT_COLUMNS])).sum() < HOT_SHARE * source.entries
+        and not force
+    ):
+        return None
+    labels, used = (Buffer.empty(device, size, source.columns.dtype) for size in (width, 1))
+    _label.over(width)(classes, popular, labels, used)
+    return Popularity(labels, int(transfer.read(used)[0]))

@@ -23,7 +23,8 @@ KNOB = {"entries": 4}
 class Reader(NamedTuple):
     """Slices times a vector, whose first elements may be `hot`: also in shared memory.
 
-    `table` is None, or a copy there of the block's one line of pages. A thread asks for a `batch` of lines before it waits for the first.
+    `table` is None, or a copy there of the block's one line of pages. A thread asks for a
+    `batch` of lines before it waits for the first.
     """
 
     A: Slices

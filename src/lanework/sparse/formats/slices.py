@@ -117,7 +117,7 @@ def _extract(A: Slices, into: Words, origins: Array, labels: Array) -> None:
 def _by_parts(launched: Any, A: Slices) -> Any:
     count, mean = len(A.starts) - 1, len(A.columns.stored) // max(len(A.lengths), 1)
     if A.starts.device.tuning.serial_blocks:
-        return launched.blocks((count, 1, A.height), (1, 1, 1))
+        return launched.blocks((count, 1, 1), (1, 1, A.height))
     return launched.over((count, min(mean // _PART + 1, _MOST_PARTS), A.height))
 
 
