@@ -1,4 +1,4 @@
-"""``brcv``: bands of up to eight rows that share one list of columns, which is stored once.
+"""``brcv``: bands of up to six rows that share one list of columns, which is stored once.
 
 The list is the union of the rows' columns, as the lines of `lines`, in chunks of four. Where rows
 repeat a pattern, as the unknowns of a finite element's node do, that is block-sparse storage with
@@ -25,7 +25,6 @@ from lanework.sparse.formats.lines import (
     Lines,
     build_lines,
     merged,
-    multiply_by_rows,
     one_by_one,
     own_number,
     pattern_of,
@@ -33,8 +32,9 @@ from lanework.sparse.formats.lines import (
 )
 from lanework.sparse.formats.order import PIECE
 from lanework.sparse.formats.tiles import multiply_by_tiles
+from lanework.sparse.formats.band_windows import multiply_by_windows
 
-HEIGHTS = (1, 2, 3, 4, 6, 8)
+HEIGHTS = (1, 2, 3, 4, 6)
 DEPTH = 4
 LINE_COST = 2
 """What a line costs beside its slots, in slots: its index, and fetching from the other operand."""
@@ -54,7 +54,7 @@ class Bands(NamedTuple):
         if tuning.serial_blocks:
             multiply_by_tiles(A, x[:, None], y[:, None])
         else:
-            multiply_by_rows(A, x, y, len(A.tasks), max(1, tuning.loads_in_flight // DEPTH))
+            multiply_by_windows(A, x, y)
         return Finished(y)
 
     def refilled(self, source: CompressedRows) -> Bands:

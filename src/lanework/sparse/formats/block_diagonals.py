@@ -11,16 +11,20 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from lanework.lang.function import func
-from lanework.lang.intrinsics import lane
+from lanework.lang.intrinsics import block_index, index, lane
 from lanework.lang.types import WARP, Array, Const, Scalar
 from lanework.runtime.buffer import Buffer
+from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows
-from lanework.sparse.formats.lines import ROWS, Lines, build_lines, multiply_by_rows, plan_lines
+from lanework.sparse.formats.lines import ROWS, Lines, build_lines, plan_lines
 
 MOST_PADDING = 8
 """The most slots for each entry, unless there are but few in all."""
 
 FEW_SLOTS = 1 << 23
+
+# More lines at once would take the registers of half a GPU's warps.
+_MOST_AT_ONCE = 4
 
 
 class BlockDiagonals(NamedTuple):
@@ -30,8 +34,10 @@ class BlockDiagonals(NamedTuple):
 
     def row_totals(self, x: Buffer, y: Buffer) -> Any:
         """Finish the longest rows, and return what gives each row's total."""
-        A, batch = self.lines, y.device.tuning.loads_in_flight
-        multiply_by_rows(A, x, y, A.partial, batch)
+        A, batch = self.lines, min(y.device.tuning.loads_in_flight, _MOST_AT_ONCE)
+        if (partials := A.room_for_partials(y[:, None])) is not None:
+            _add_parts.blocks(A.partial, WARP)(A, x, partials, batch)
+            A.fold(partials, y[:, None])
         return _Totals(A, x, y if A.partial else None, y.dtype.type, batch)
 
     def refilled(self, source: CompressedRows) -> BlockDiagonals:
@@ -57,6 +63,11 @@ class _Totals(NamedTuple):
         if self.finished is not None and self.A.tasks[task, ROWS] == 0:
             total = self.finished[min(row, len(self.finished) - 1)]
         return total
+
+
+@kernel(checked=False)
+def _add_parts(A: Lines, x: Array, partials: Array, batch: Const[int]) -> None:
+    partials[index(), 0] = A.row_total(block_index(), lane(), x, partials.dtype.type, batch)
 
 
 def explodes(slots: int, entries: int, few: int = FEW_SLOTS) -> bool:

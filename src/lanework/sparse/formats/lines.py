@@ -27,7 +27,6 @@ from lanework.lang.intrinsics import (
     index,
     local,
     lane,
-    prefetch,
     thread_index,
     trailing_zeros,
     unroll,
@@ -76,21 +75,6 @@ class Lines(NamedTuple):
     def slot(self, chunk: int, row: int, line: int) -> int:
         """Return the position of a value."""
         return (chunk * self.height + row) * self.depth + line
-
-    @func
-    def fetch(self, task: int, member: int, members: int, ahead: int) -> None:
-        """Ask, with other threads, for what lies so many chunks after a task's own."""
-        start, stop = (int(self.starts[t * self.pieces]) + ahead for t in (task, task + 1))
-        for array, each in (
-            (self.values, self.height * self.depth),
-            (self.columns, self.depth),
-            (self.masks, self.depth),
-        ):
-            step = 128 // array.dtype.itemsize
-            for place in range(
-                start * each + member * step, min(stop * each, len(array)), members * step
-            ):
-                prefetch(array, place)
 
     @func
     def add_task(
@@ -187,26 +171,6 @@ def _fold(tasks: Array, height: int, partials: Array, Y: Array) -> None:
         Y[tasks[task, TOP] + row, column] = total
 
 
-@kernel(checked=False)
-def _by_rows(A: Lines, x: Array, y: Array, partials: Array, tasks: int, batch: Const[int]) -> None:
-    task, row = divmod(own_number(), A.height)
-    if task < tasks:
-        top, rows = A.tasks[task, TOP], A.tasks[task, ROWS]
-        total = A.row_total(task, row, x, y.dtype.type, batch)
-        if partials is not None and task < A.partial:
-            partials[own_number(), 0] = total
-        elif row < rows:
-            y[top + row] = total
-
-
-def multiply_by_rows(A: Lines, x: Buffer, y: Buffer, tasks: int, batch: int) -> None:
-    """Write the totals of the first tasks to `y`, with a thread for each row."""
-    if tasks:
-        partials, threads = A.room_for_partials(y[:, None]), y.device.tuning.streaming_threads
-        _by_rows.blocks(-(-tasks * A.height // threads), threads)(A, x, y, partials, tasks, batch)
-        A.fold(partials, y[:, None])
-
-
 def one_by_one(launched: Kernel[...], count: int, device: Device) -> Any:
     """Return a launcher of at least so many threads, whose work is all branches."""
     threads = 1 if device.tuning.serial_blocks else 2 * WARP
@@ -264,7 +228,9 @@ def merged(source: CompressedRows, top: int, rows: int, piece: int, slope: int) 
 
 
 @kernel(checked=False)
-def _measure_bands(row_starts: Array, tops: Array, height: int, sizes: Array) -> None:
+def _measure_bands(
+    row_starts: Array, tops: Array, height: int, together: int, sizes: Array
+) -> None:
     """Find each band's number of pieces, that of its tasks with partial sums, and a key."""
     top, bottom = _band(row_starts, tops, height, index())
     longest = 0
@@ -274,7 +240,7 @@ def _measure_bands(row_starts: Array, tops: Array, height: int, sizes: Array) ->
     sizes[0, index()] = pieces
     sizes[1, index()] = -(-pieces // MOST_PIECES) if pieces > MOST_PIECES else 0
     rank = -(-longest // 4) if pieces <= MOST_PIECES else 0
-    sizes[2, index()] = index() // _SORTED_TOGETHER << 8 | 255 - rank
+    sizes[2, index()] = index() // together << 8 | 255 - rank
 
 
 @func
@@ -431,7 +397,7 @@ def plan_lines(
     device = source.row_starts.device
     bands = -(-source.height // height) if tops is None else len(tops)
     sizes = Buffer.empty(device, (3, bands), np.int64)
-    _measure_bands.over(bands)(source.row_starts, tops, height, sizes)
+    _measure_bands.over(bands)(source.row_starts, tops, height, _SORTED_TOGETHER, sizes)
     pieces = int(transfer.read(reductions.max(sizes[0], device=device))) if bands else 1
     ends = cumsum(sizes[1], device=device) if pieces > MOST_PIECES else sizes[1]
     partial = int(transfer.read(ends[-1:])[0]) if pieces > MOST_PIECES else 0

@@ -15,7 +15,15 @@ import numpy as np
 
 from lanework.lang import block
 from lanework.lang.function import func
-from lanework.lang.intrinsics import barrier, block_index, prefetch, shared, thread_index, unroll
+from lanework.lang.intrinsics import (
+    barrier,
+    block_index,
+    evict_first,
+    prefetch,
+    shared,
+    thread_index,
+    unroll,
+)
 from lanework.lang.types import WARP, Array, Const, Scalar
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
@@ -162,10 +170,10 @@ def _through_shared_memory(start: int, stop: int, A: Lines, work: _Work) -> Any:
     values = shared((tile.teams, tile.batch * slots + size), A.values.dtype)[team]
     columns = shared((tile.teams, (tile.batch | 1) * A.depth), A.columns.dtype)[team]
     staged = A._replace(columns=columns, values=values)
+    step = 128 // A.values.dtype.itemsize
     if tile.fetch & 1:
-        step = 128 // A.values.dtype.itemsize
-        for place in range(start * slots + lane * step, stop * slots, tile.lanes * step):
-            prefetch(A.values, place)
+        for k in unroll(0, 2 * tile.batch * slots, tile.lanes * step):
+            prefetch(A.values, min(start * slots + k + lane * step, stop * slots - 1))
     first = start
     while block.any(start < stop):
         count = min(stop - start, tile.batch)
@@ -179,6 +187,9 @@ def _through_shared_memory(start: int, stop: int, A: Lines, work: _Work) -> Any:
         for line in range(lane + tile.lanes, count * A.depth, tile.lanes):
             columns[line] = A.columns[start * A.depth + line]
         barrier()
+        if tile.fetch & 16 and start + 2 * tile.batch < stop:
+            for k in unroll(0, tile.batch * slots, tile.lanes * step):
+                prefetch(A.values, (start + 2 * tile.batch) * slots + k + lane * step)
         for chunk in range(count):
             totals = work.add_chunk(totals, staged, chunk, work.chunk(staged, chunk))
         start += count
@@ -211,6 +222,11 @@ def _is_nan(value: Scalar) -> Scalar:
 def _multiply(A: Lines, X: Array, Y: Array, partials: Array, tile: Tile, across: int) -> None:
     """So many tiles `across` are in neighbouring blocks, or for a CPU, all in one."""
     sweep, number = block_index()
+    if tile.fetch & 4:
+        evict_first(Y)
+    if tile.fetch & 8:
+        evict_first(A.values)
+        evict_first(A.columns)
     if tile.teams == 1:
         task, first, last = number, 0, X.shape[1]
     else:
@@ -249,8 +265,10 @@ def _choose_tile(A: Lines, device: Device, columns: int, dtype: np.dtype[Any]) -
     threads = min(128, tuning.streaming_threads)
     if A.height > 2 and most >= 8 * together:
         packs = min(2, most // together // 8)
-        return Tile(_through_shared_memory, threads // 8, 8, A.height, packs, together, 3, 3)
-    lanes = min(most // together, WARP)
+        room = min(1 << 14, device.limits.shared_bytes // 2)
+        batch = max(1, min(10, room // (8 * A.height * A.depth * A.values.dtype.itemsize)))
+        return Tile(_through_shared_memory, 8, 8, A.height, packs, together, batch, 19)
+    lanes = min(most // together, 16)
     return Tile(
         _in_batches, threads // lanes, lanes, A.height, 1, together, 2 if A.height == 1 else 1
     )
