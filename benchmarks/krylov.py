@@ -28,7 +28,7 @@ from benchmarks.harness.catalogue import Case
 from benchmarks.harness.machine import BEYOND_CACHES, Machine
 from benchmarks.harness.rows import OURS, Row
 from benchmarks.harness.targets import Target
-from benchmarks.harness.timing import Call, measure
+from benchmarks.harness.timing import Call, Setup, measure
 from benchmarks.inputs import matrices, patterns
 from benchmarks.inputs.suite import Sample
 from benchmarks.peers import krylov
@@ -119,7 +119,7 @@ def compare(machine: Machine, method: str, system: System) -> Row:
             return lambda: (krylov.jacobi_minres(machine, A, b, len(steps)), 0)
         return lambda: krylov.with_jacobi(machine, method, A, b, rtol=RTOL)
 
-    contenders = {OURS: partial(ours, A), f"{OURS} ready": partial(ours, ready), peer: library}
+    contenders: dict[str, Setup] = {OURS: partial(ours, A), f"{OURS} ready": partial(ours, ready), peer: library}
     row = Row(measure(machine, contenders, krylov.checker(machine, A, b, RTOL)))
     row.details = {"format": ready.format, "iterations": len(steps)}
     row.details["µs/it"] = 1e6 * row.seconds / len(steps) if row.seconds else None

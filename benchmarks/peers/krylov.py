@@ -18,7 +18,8 @@ def with_jacobi(machine: Machine, method: str, A: Any, b: Any, **options: Any) -
     linalg = importlib.import_module(f"{'cupyx.' if machine.cuda else ''}scipy.sparse.linalg")
     inverse = 1 / A.diagonal()
     M = linalg.LinearOperator(A.shape, matvec=lambda r: inverse * r, dtype=A.dtype)
-    return getattr(linalg, method)(A, b, M=M, **options)
+    x, info = getattr(linalg, method)(A, b, M=M, **options)
+    return x, info
 
 
 def jacobi_cg(

@@ -13,7 +13,7 @@ def multiply_add(a: Scalar, b: Scalar, total: Scalar) -> Scalar:
     if total.dtype.kind == "c":
         real = fma(-a.imag, b.imag, fma(a.real, b.real, total.real))
         imag = fma(a.imag, b.real, fma(a.real, b.imag, total.imag))
-        return total.dtype.type(complex(real, imag))
+        return total.dtype.type(real, imag)
     if total.dtype.kind == "f":
         return fma(a, b, total)
     return total + a * b
@@ -36,7 +36,7 @@ def conjugate(value: Scalar) -> Scalar:
 def scaled(value: Scalar, factor: Scalar) -> Scalar:
     """Multiply by a real number."""
     if value.dtype.kind == "c":
-        return value.dtype.type(complex(value.real * factor, value.imag * factor))
+        return value.dtype.type(value.real * factor, value.imag * factor)
     return value * factor
 
 
@@ -44,7 +44,7 @@ def scaled(value: Scalar, factor: Scalar) -> Scalar:
 def divided(value: Scalar, divisor: Scalar) -> Scalar:
     """Divide by a real number."""
     if value.dtype.kind == "c":
-        return value.dtype.type(complex(value.real / divisor, value.imag / divisor))
+        return value.dtype.type(value.real / divisor, value.imag / divisor)
     return value / divisor
 
 

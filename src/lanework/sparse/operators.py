@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from typing import Any, override
+from typing import Any, cast, override
 
 import numpy as np
 
@@ -149,7 +149,8 @@ class MatrixOperator(Operator):
         self._products = products
         self._derived = A.derived if isinstance(A, Matrix) else {}
         self.shape = self._source.shape
-        self.dtype = A.dtype if isinstance(A, Matrix) else self._source.values.dtype
+        source = self._source
+        self.dtype = source.dtype if isinstance(source, Matrix) else source.values.dtype
 
     @functools.cached_property
     def storage(self) -> Any:
@@ -244,7 +245,7 @@ class ForeignOperator(Operator):
 
     def __init__(self, operator: Any) -> None:
         self._operator = operator
-        self.shape = tuple(map(int, operator.shape))
+        self.shape = cast(tuple[int, int], tuple(map(int, operator.shape)))
         self.dtype = np.dtype(getattr(operator, "dtype", None))
 
     @functools.cached_property
@@ -259,9 +260,8 @@ class ForeignOperator(Operator):
     @override
     def apply(self, x: Buffer, y: Buffer) -> None:
         result = admit(call_back(self._operator.matvec, x, self._example))
-        if result.shape not in (y.shape, (*y.shape, 1)) or parts_of(result.dtype) > parts_of(
-            y.dtype
-        ):
+        fits = result.shape in (y.shape, (*y.shape, 1))
+        if not fits or parts_of(result.dtype) > parts_of(y.dtype):
             raise ValueError(
                 f"the operator gave {result.dtype} {result.shape} for {x.dtype} {x.shape}"
             )

@@ -196,7 +196,7 @@ class BiconjugateGradients(Recurrence):
         self._beginning, self._halving = self._summation(self._parts), self._summation(0)
         self._stepping = self._summation(self._norm_count)
         # Rounding at such a peak would leave an error as large as the residual at the start.
-        self._growth = self._unit**-2
+        self._growth = float(self._unit) ** -2
         self._start_norm = math.inf
 
     @override

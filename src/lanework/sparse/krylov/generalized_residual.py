@@ -161,7 +161,7 @@ def _rotate(
     squares: Partials,
     basis: Basis,
     rotations: _Rotations,
-    unit: float,
+    unit: Scalar,
     last: Const[bool],
     state: Array,
     flag: Array,
@@ -299,7 +299,7 @@ class GeneralizedResidual(Recurrence):
             dtype = np.dtype(self.x.dtype.char.translate(_SINGLE)) if narrow else self.x.dtype
             self._arnoldi.store_as(dtype)
             self._step, self._other_step = self._other_step, self._step
-            self._unit = float(np.finfo(dtype).eps)
+            self._unit = self._state.dtype.type(np.finfo(dtype).eps)
 
     @override
     def restart(self, goals: list[float]) -> None:

@@ -151,7 +151,7 @@ def _lengthen(state: Array) -> Scalar:
 
 
 @kernel(checked=False)
-def _rotate(energies: Partials, unit: float, state: Array) -> None:
+def _rotate(energies: Partials, unit: Scalar, state: Array) -> None:
     energy = energies.total(0) * state[_SIGN]
     if not is_leader():
         return

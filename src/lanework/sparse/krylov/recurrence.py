@@ -127,7 +127,7 @@ class Recurrence:
         self.A, self.b, self.x = A, b, x
         self._M = preconditioner if isinstance(preconditioner, Operator) else None
         inverse = None if isinstance(preconditioner, Operator) else self._fitted(preconditioner)
-        self._unit = float(np.finfo(x.dtype).eps)
+        self._unit = widest_float(x.device).type(np.finfo(x.dtype).eps)
         self._wide = widened(x.dtype, x.device)
         self._parts = parts_of(x.dtype)
         self._residual = Residual(self._vector(), inverse, weights, self._wide)

@@ -113,14 +113,14 @@ def power_of_two(size: Scalar) -> Scalar:
 def total(sums: Partials, which: int, wide: Any) -> Scalar:
     """Finish one of several sums of the type `wide`. The whole block must call this."""
     if wide.kind == "c":
-        return wide.type(complex(sums.total(2 * which), sums.total(2 * which + 1)))
+        return wide.type(sums.total(2 * which), sums.total(2 * which + 1))
     return sums.total(which)
 
 
 @func
 def load(reals: Array, place: int, wide: Any) -> Scalar:
     """Read a number of the type `wide`, which takes two places if it is complex."""
-    return wide.type(complex(reals[place], reals[place + 1])) if wide.kind == "c" else reals[place]
+    return wide.type(reals[place], reals[place + 1]) if wide.kind == "c" else reals[place]
 
 
 @func
