@@ -1,5 +1,7 @@
 """The same bits from every format."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -125,6 +127,19 @@ def test_columns_take_16_bits_in_pages_but_for_scattered_windows(device):
         if A.data.nbytes > M.device.tuning.cache_bytes:
             assert M.nbytes < 11.5 * A.nnz
             assert Matrix(scattered(1000, width, 20), "sell").nbytes > 12 * 19_900
+
+
+@pytest.mark.parametrize("unknowns", [2, 3])
+def test_the_unknowns_of_a_node_share_one_column_index(unknowns, monkeypatch, device):
+    tuning = lw.device(device).tuning
+    monkeypatch.setattr(
+        lw.device(device), "tuning", dataclasses.replace(tuning, cache_bytes=1 << 14)
+    )
+    A = scipy.sparse.kron(scattered(100, 90, 7), np.ones((unknowns, unknowns)), format="lil")
+    A[-1], A[5] = np.eye(90 * unknowns)[-1], np.arange(90 * unknowns) % 30 == 0
+    A, x = A.tocsr(), noise(90 * unknowns)
+    x[1] = np.inf
+    assert check(with_values(A, noise(A.nnz)), "sell", x)._storage.slices.run == unknowns
 
 
 def test_popular_columns_are_renumbered(device, monkeypatch):

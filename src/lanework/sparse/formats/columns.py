@@ -1,8 +1,11 @@
-"""Column indices in 16 bits, where the matrix is narrow or neighbouring rows use few parts of x.
+"""Column indices in fewer bytes: in 16 bits, and one for each run of neighbouring columns.
 
-The rows of a window then share a table of `PAGES` pages, each of 1,024 consecutive columns, and an
-entry has its page's place in the table and its own place in the page. That holds a mesh in nearly
-any order but a random one, however far apart the pages are.
+16 bits do where the matrix is narrow, or neighbouring rows use few parts of x. The rows of a window
+then share a table of `PAGES` pages, each of 1,024 consecutive columns, and an entry has its page's
+place in the table and its own place in the page. That holds a mesh in nearly any order but a random
+one, however far apart the pages are.
+
+A mesh with 2 or 3 unknowns at each node has rows that consist of runs of so many columns.
 """
 
 from __future__ import annotations
@@ -13,13 +16,20 @@ import numpy as np
 
 from lanework.lang import atomic
 from lanework.lang.function import func
-from lanework.lang.intrinsics import barrier, block_index, block_threads, shared, thread_index
+from lanework.lang.intrinsics import (
+    barrier,
+    block_index,
+    block_threads,
+    index,
+    shared,
+    thread_index,
+)
 from lanework.lang.types import Array, Scalar
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows
-from lanework.sparse.formats.lengths import scattering_threads, span
+from lanework.sparse.formats.lengths import Lengths, scattering_threads, span
 from lanework.sparse.formats.order import PIECE
 
 WINDOW = 256
@@ -30,7 +40,7 @@ PAGE_BITS = 10
 PAGES = NARROW >> PAGE_BITS
 _IN_PAGE = (1 << PAGE_BITS) - 1
 _FREE = -1
-# The windows that need more pages may hold one in so many of the entries.
+# The rows that do not fit such a form, and are kept apart, may hold one in so many of the entries.
 _RARE = 32
 
 
@@ -107,3 +117,29 @@ def find_pages(source: CompressedRows) -> tuple[Buffer | None, bool]:
     launch(source.row_starts, source.columns, pages, counter)
     lost = int(transfer.read(counter)[0])
     return (pages, lost > 0) if lost * _RARE <= source.entries else (None, False)
+
+
+@kernel(checked=False)
+def _check_runs(row_starts: Array, columns: Array, run: int, broken: Array, lost: Array) -> None:
+    start, length = span(row_starts, index())
+    whole = length % run == 0
+    for entry in range(start, start + length if whole and length <= PIECE else start, run):
+        whole &= columns[entry + run - 1] - columns[entry] == run - 1
+    broken[index()] = not whole
+    if not whole and length <= PIECE:
+        atomic.add(lost, 0, length)
+
+
+def find_runs(source: CompressedRows, lengths: Lengths) -> tuple[int, Buffer | None]:
+    """Return the length of the runs that nearly all short rows have, and which rows do not."""
+    device, sizes = source.columns.device, np.arange(PIECE + 1)
+    entries = lengths.counts * sizes
+    for run in (3, 2):
+        if entries[sizes % run > 0].sum() * _RARE < entries.sum():
+            broken = Buffer.empty(device, source.height, bool)
+            counter = transfer.zeros(device, 1, source.row_starts.dtype)
+            _check_runs.over(source.height)(source.row_starts, source.columns, run, broken, counter)
+            lost = int(transfer.read(counter)[0])
+            if lost * _RARE < entries.sum():
+                return run, broken if lost else None
+    return 1, None

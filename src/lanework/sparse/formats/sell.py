@@ -4,8 +4,8 @@ The rows of each window of 256 are sorted by length, so a slice's rows are nearl
 warp's threads finish together. Sorting no further than that keeps neighbouring rows, which use the
 same part of x, in one block. It passes the totals through shared memory back into the rows' order.
 
-Long rows are split among the tiles of ``csr``, and multiplied first. So are the few windows whose
-columns are too scattered for 16 bits, if the rest are not.
+Long rows are split among the tiles of ``csr``, and multiplied first. So are the few rows whose
+columns do not take the short form that the others' do.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows
-from lanework.sparse.formats.columns import NARROW, WINDOW, Columns, find_pages
+from lanework.sparse.formats.columns import NARROW, WINDOW, Columns, find_pages, find_runs
 from lanework.sparse.formats.lengths import row_lengths, scattering_threads, span
 from lanework.sparse.formats.order import PIECE
 from lanework.sparse.formats.slice_sums import reader
@@ -99,14 +99,17 @@ def _ranks(keys: Array) -> Any:
 
 
 @kernel(checked=False)
-def _sort_windows(row_starts: Array, A: Slices, owners: Array, kept: Array, filled: Array) -> None:
+def _sort_windows(
+    row_starts: Array, A: Slices, broken: Array, owners: Array, kept: Array, filled: Array
+) -> None:
     """Sort the rows by their lines, of which each slice's count goes to `A.starts`."""
     keys, first, inside = shared(WINDOW, np.int32), block_index() * WINDOW, 0
     for own in range(thread_index(), WINDOW, block_threads()):
         length = span(row_starts, first + own)[1]
-        apart = length > PIECE or (length > 0 and A.columns.overflows(block_index()))
+        unfit = length > 0 and broken is not None and broken[first + own]
+        apart = length > PIECE or unfit or (length > 0 and A.columns.overflows(block_index()))
         kept[first + own] = 0 if apart else length
-        keys[own] = _APART if apart else PIECE - -(-length // A.pack)
+        keys[own] = _APART if apart else PIECE - A.lines(length)
         inside += int(not apart)
     inside = block.sum(inside)
     barrier()
@@ -130,22 +133,24 @@ def _origins(source: CompressedRows, owners: Buffer) -> Buffer:
     return origins
 
 
-def build_sell(source: CompressedRows, paged: bool | None = None, pack: int = 0) -> Sorted:
+def build_sell(source: CompressedRows) -> Sorted:
     """Convert a matrix to ``sell``."""
     device, windows = source.values.device, -(-source.height // WINDOW)
     census, tuning = row_lengths(source), device.tuning
-    shape = slice_height(tuning), pack or choose_pack(census, source.values.dtype, tuning)
     large = source.values.nbytes + source.columns.nbytes > tuning.cache_bytes
     # Looking up a page takes a core longer than two more bytes do.
-    large = large and not tuning.serial_blocks if paged is None else paged
-    pages, scattered = find_pages(source) if large and source.width > NARROW else (None, False)
+    paged = large and source.width > NARROW and not tuning.serial_blocks
+    pages, scattered = find_pages(source) if paged else (None, False)
+    run, broken = find_runs(source, census) if large else (1, None)
+    shape = slice_height(tuning), choose_pack(census, source.values.dtype, tuning, run), run
     owners, lengths, kept = (Buffer.empty(device, windows * WINDOW, np.uint8) for _ in range(3))
     filled = Buffer.empty(device, windows, np.int16)
     lines = transfer.zeros(device, windows * WINDOW // shape[0] + 1, source.row_starts.dtype)
     outline = Slices(lines, lengths, Columns(None, pages), Values(None, None), *shape)
     launch = _sort_windows.blocks(windows, scattering_threads(owners))
-    launch(source.row_starts, outline, owners, kept, filled)
+    launch(source.row_starts, outline, broken, owners, kept, filled)
     origins, starts = _origins(source, owners), first_lines(lines)
     slices = build_slices(source, origins, lengths, starts, shape, pages=pages)
-    tails = take_tails(source, kept, numbered=False) if census.long_rows or scattered else None
+    some_apart = census.long_rows or scattered or broken is not None
+    tails = take_tails(source, kept, numbered=False) if some_apart else None
     return Sorted(slices, owners, filled, tails)

@@ -77,58 +77,64 @@ class Reader(NamedTuple):
 @func
 def _add_together(reader: Reader, number: int, first: int) -> tuple[Scalar, ...]:
     """Add up neighbouring slots with their padding, which costs less than telling it apart."""
-    A, kind = reader.A, reader.dtype.type
+    A, kind, slot = reader.A, reader.dtype.type, number * reader.A.height + first
     totals, start = tuple(kind(0) for _ in unroll(TOGETHER)), int(A.starts[number])
     for line in range(start, int(A.starts[number + 1])):
         prefetch(A.columns.stored, A.place(line, first) + _AHEAD)
-        if A.values.stored is not None:
-            prefetch(A.values.stored, A.place(line, first) + _AHEAD)
-        for k in unroll(A.pack):
-            sums: tuple[Any, ...] = ()
-            for lane in unroll(TOGETHER):
-                place = A.place(line, first + lane) + k
-                column = A.columns.decode(A.columns.stored[place], number * A.height // WINDOW)
-                term = times(A.values.get(place), reader.x[column], kind)
+        for part in unroll(0 if A.values.stored is None else A.run):
+            prefetch(A.values.stored, A.place(line * A.run + part, first) + _AHEAD)
+        sums: tuple[Any, ...] = ()
+        for lane, total in enumerate(totals):
+            for k in unroll(A.pack * A.run):
+                code = A.columns.stored[A.place(line, first + lane) + k // A.run]
+                element = reader.x[int(A.columns.decode(code, slot // WINDOW)) + k % A.run]
+                place = A.place(line * A.run + k // A.pack, first + lane) + k % A.pack
+                term = times(A.values.get(place), element, kind)
                 if A.values.stored is None:
-                    length = A.lengths[number * A.height + first + lane]
-                    term = term if (line - start) * A.pack + k < int(length) else kind(0)
-                sums += (totals[lane] + term,)
-            totals = sums
+                    before = (line - start) * A.pack * A.run + k
+                    term = term if before < int(A.lengths[slot + lane]) else kind(0)
+                total += term
+            sums += (total,)
+        totals = sums
     return totals
 
 
 @func
 def _add_piece(piece: int, reader: Reader, number: int, lane: int) -> Scalar:
-    A, kind = reader.A, reader.dtype.type
+    A, kind, per_line = reader.A, reader.dtype.type, reader.A.pack * reader.A.run
     first = int(A.starts[number]) + piece * (PIECE // A.pack)
     columns = A.columns if reader.table is None else A.columns._replace(pages=reader.table)
     window = number * A.height // WINDOW if reader.table is None else 0
-    length = np.int32(min(A.lengths[number * A.height + lane] - piece * PIECE, PIECE))
-    lines = int(length + A.pack - 1) // A.pack
+    length = int(min(A.lengths[number * A.height + lane] - piece * PIECE, PIECE))
     total = kind(0)
-    for done in range(0, lines, reader.batch):
+    for done in range(0, A.lines(length), reader.batch):
+        line, left = first + done, length - done * per_line
         codes: tuple[Any, ...] = ()
         values: tuple[Any, ...] = ()
-        for line in unroll(reader.batch):
-            place = A.place(first + done + line, lane)
-            found = tuple(A.columns.stored.dtype.type(0) for _ in unroll(A.pack))
-            stored = tuple(A.values.blank() for _ in unroll(A.pack))
-            if line == 0 or done + line < lines:
-                found = tuple(A.columns.stored[place + k] for k in unroll(A.pack))
-                stored = tuple(A.values.load(place + k) for k in unroll(A.pack))
-            codes, values = codes + found, values + stored
-        wanted = tuple(done * A.pack + k < length for k in unroll(len(codes)))
+        for k in unroll(reader.batch):
+            codes += _pack(A, A.columns.stored, line + k, lane, k == 0 or k * per_line < left)
+        for k in unroll(reader.batch * A.run):
+            values += _pack(A, A.values.stored, line * A.run + k, lane, k == 0 or k * A.pack < left)
+        found = tuple(int(columns.decode(code, window)) for code in codes)
         elements = tuple(
-            reader.element(columns.decode(code, window), there)
-            for code, there in zip(codes, wanted, strict=True)
+            reader.element(found[k // A.run] + k % A.run, k < left) for k in unroll(len(values))
         )
-        for value, element, there in zip(values, elements, wanted, strict=True):
-            term = times(A.values.meaning(value), element, kind)
-            total += term if there else kind(0)
+        for k in unroll(len(values)):
+            term = times(A.values.meaning(values[k]), elements[k], kind)
+            total += term if k < left else kind(0)
     return total
+
+
+@func
+def _pack(A: Slices, stored: Array, line: int, lane: int, wanted: bool) -> tuple[Scalar, ...]:
+    """Return a slot's part of a line in one access, or else zeros."""
+    found = tuple(0 if stored is None else stored.dtype.type(0) for _ in unroll(A.pack))
+    if stored is not None and wanted:
+        found = tuple(stored[A.place(line, lane) + k] for k in unroll(A.pack))
+    return found
 
 
 def reader(A: Slices, x: Buffer, y: Buffer) -> Reader:
     """Return what multiplies in the type of `y`, as suits its device."""
-    batch = max(1, KNOB["entries"] // A.pack)
+    batch = max(1, KNOB["entries"] // (A.pack * A.run))
     return Reader(A, x, None, None, y.dtype, batch, A.values.are_fleeting(A.columns.stored))

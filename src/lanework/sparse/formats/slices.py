@@ -42,7 +42,10 @@ _MOST_PARTS = 8
 
 
 class Slices(NamedTuple):
-    """`starts` has each slice's first line, and one more. `lengths` has each slot's entries."""
+    """`starts` has each slice's first line, and one more. `lengths` has each slot's entries.
+
+    Each stored column is the first of a `run`, so each line of them has so many lines of values.
+    """
 
     starts: Array
     lengths: Array
@@ -50,11 +53,17 @@ class Slices(NamedTuple):
     values: Values
     height: Const[int]
     pack: Const[int]
+    run: Const[int] = 1
 
     @func
     def place(self, line: int, lane: int) -> int:
         """Return where a slot's part of a line begins."""
         return (line * self.height + lane) * self.pack
+
+    @func
+    def lines(self, length: int) -> int:
+        """Return the lines of columns that a slot of some length takes."""
+        return (length + self.pack * self.run - 1) // (self.pack * self.run)
 
     def refilled(self, source: CompressedRows, origins: Buffer) -> Slices:
         """Return other values in the same pattern. `origins` has each slot's first entry."""
@@ -72,50 +81,62 @@ def slice_height(tuning: Tuning) -> int:
     return TOGETHER if tuning.serial_blocks else WARP
 
 
-def choose_pack(lengths: Lengths, dtype: np.dtype[Any], tuning: Tuning) -> int:
+def choose_pack(lengths: Lengths, dtype: np.dtype[Any], tuning: Tuning, run: int = 1) -> int:
     """Return the most entries that fit one access, and to which rows round up at little cost."""
     sizes, pack = np.arange(PIECE + 1), min(tuning.neighbours(dtype), 4)
     entries = lengths.counts @ sizes + lengths.long_pieces * PIECE
-    while lengths.counts @ (-sizes % pack) * _SLACK > entries:
+    while pack > 1 and lengths.counts @ (-sizes % (pack * run)) * _SLACK > entries:
         pack //= 2
     return pack
 
 
+class _Entry(NamedTuple):
+    """An entry's place in the compressed rows or else -1, and in the slices' arrays."""
+
+    origin: int
+    value: int
+    column: int
+    in_run: int
+    window: int
+
+
 @func
 def _entries_of_part(A: Slices, origins: Array) -> Any:
-    """Yield the place, the entry and the window, for a thread's part of a slot; -1 for padding."""
+    """Yield, for a thread's part of a slot, each `_Entry` and each place of padding."""
     number, part, lane = index()
     slot, first = number * A.height + lane, int(A.starts[number])
-    length, room = int(A.lengths[slot]), (int(A.starts[number + 1]) - first) * A.pack
+    length, room = int(A.lengths[slot]), (int(A.starts[number + 1]) - first) * A.pack * A.run
     origin = int(origins[slot]) if length else 0
     size = _PART if grid_shape()[1] > 1 else room + 1
     for before in range(part * size, room, grid_shape()[1] * size):
         for k in range(before, min(before + size, room)):
-            place = A.place(first + k // A.pack, lane) + k % A.pack
-            yield place, origin + k if k < length else -1, slot // WINDOW
+            value = A.place(first * A.run + k // A.pack, lane) + k % A.pack
+            column = A.place(first + k // A.run // A.pack, lane) + k // A.run % A.pack
+            yield _Entry(origin + k if k < length else -1, value, column, k % A.run, slot // WINDOW)
 
 
 @kernel(checked=False)
 def _fill(A: Slices, source: Words, origins: Array, labels: Array, columns: Const[bool]) -> None:
-    for place, entry, window in _entries_of_part(A, origins):
-        A.values.put(place, source.words[entry] if entry >= 0 else source.words.dtype.type(0))
-        if columns:
-            column = source.columns[max(entry, 0)]
+    for entry in _entries_of_part(A, origins):
+        there, zero = entry.origin >= 0, source.words.dtype.type(0)
+        A.values.put(entry.value, source.words[entry.origin] if there else zero)
+        if columns and entry.in_run == 0:
+            column = source.columns[max(entry.origin, 0)]
             column = column if labels is None else labels[column]
-            A.columns.stored[place] = A.columns.encode(column, window) if entry >= 0 else 0
+            A.columns.stored[entry.column] = A.columns.encode(column, entry.window) if there else 0
 
 
 @kernel(checked=False)
 def _extract(A: Slices, into: Words, origins: Array, labels: Array) -> None:
-    for place, entry, window in _entries_of_part(A, origins):
-        if entry >= 0:
-            column = A.columns.decode(A.columns.stored[place], window)
-            into.columns[entry] = column if labels is None else labels[column]
-            into.words[entry] = A.values.get(place)
+    for entry in _entries_of_part(A, origins):
+        if entry.origin >= 0:
+            column = A.columns.decode(A.columns.stored[entry.column], entry.window) + entry.in_run
+            into.columns[entry.origin] = column if labels is None else labels[column]
+            into.words[entry.origin] = A.values.get(entry.value)
 
 
 def _by_parts(launched: Any, A: Slices) -> Any:
-    count, mean = len(A.starts) - 1, len(A.columns.stored) // max(len(A.lengths), 1)
+    count, mean = len(A.starts) - 1, len(A.columns.stored) * A.run // max(len(A.lengths), 1)
     if A.starts.device.tuning.serial_blocks:
         return launched.blocks((count, 1, 1), (1, 1, A.height))
     return launched.over((count, min(mean // _PART + 1, _MOST_PARTS), A.height))
@@ -125,7 +146,7 @@ def _filled(
     A: Slices, source: CompressedRows, origins: Buffer, labels: Buffer | None, columns: bool
 ) -> Slices:
     words = as_words(source)
-    A = A._replace(values=room_for_values(words.words, len(A.columns.stored)))
+    A = A._replace(values=room_for_values(words.words, len(A.columns.stored) * A.run))
     _by_parts(_fill, A)(A, words, origins, labels, columns)
     return A._replace(values=A.values.view(source.values.dtype))
 
@@ -141,12 +162,12 @@ def build_slices(
     origins: Buffer,
     lengths: Buffer,
     starts: Buffer,
-    shape: tuple[int, int],
+    shape: tuple[int, ...],
     *,
     pages: Buffer | None = None,
     labels: Buffer | None = None,
 ) -> Slices:
-    """Give each slot so many entries from its origin on, in lines of a height and a pack.
+    """Give each slot so many entries from its origin on, in lines of a height, pack and run.
 
     With `labels`, those are stored in place of the columns.
     """

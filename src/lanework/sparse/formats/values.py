@@ -58,21 +58,16 @@ class Values(NamedTuple):
     @func
     def get(self, position: Any) -> Scalar:
         """Return the value at a position."""
-        return self.meaning(self.load(position))
-
-    @func
-    def load(self, position: Any) -> Scalar:
-        """Return what is stored at a position."""
-        return self.blank() if self.stored is None else self.stored[position]
+        return self.meaning(0 if self.stored is None else self.stored[position])
 
     @func
     def blank(self) -> Scalar:
         """Return something that might be stored."""
-        return np.uint8(0) if self.stored is None else self.stored.dtype.type(0)
+        return self.stored.dtype.type(0)
 
     @func
     def meaning(self, found: Scalar) -> Scalar:
-        """Return the value for what was loaded."""
+        """Return the value that a stored number stands for."""
         if self.stored is None:
             return self.dictionary[0]
         return found if self.dictionary is None else self.dictionary[found]

@@ -90,7 +90,5 @@ class WindowProduct(NamedTuple):
 @kernel(checked=False)
 def _multiply(product: WindowProduct, finish: Const[Any], arguments: Any) -> None:
     window, first = product.by_block(), block_index() * WINDOW
-    for before in unroll(0, WINDOW, block_threads(), when=block_threads() == WINDOW):
-        own = before + thread_index()
-        if first + own < len(product.y):
-            finish(first + own, window.totals[own], *arguments)
+    for own in range(thread_index(), min(WINDOW, len(product.y) - first), block_threads()):
+        finish(first + own, window.totals[own], *arguments)
