@@ -45,7 +45,7 @@ def table(coefficients: Coefficients) -> str:
     shared, misses, kernels, conversions = coefficients
     lines = [*([value] for value in shared), misses, *kernels, *conversions]
     return "\n".join(
-        f"    {name:11}" + " ".join(f"{value:9.3g}" for value in line)
+        f"    {name:11}" + " ".join(f"{value:8.3g}" for value in line)
         for name, line in zip(defaults.LINES, lines, strict=True)
     )
 

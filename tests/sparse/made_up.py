@@ -5,16 +5,16 @@ import pytest
 
 import lanework as lw
 from lanework.sparse.model import store
+from lanework.sparse.model.costs import Own
 
 
 def bytes_only(device, bandwidth=1e9):
     """A device on which a product takes just as long as its bytes, and a conversion as ten."""
     speeds = store.built_in(device)
     nothing = speeds.of(np.full(len(speeds.flat()), 1e-30))
-    nothing.kernels[:, -2] = 1
+    nothing.kernels[:, Own._fields.index("bytes")] = 1
     nothing.conversions[:, 1] = 120 / bandwidth
-    byte = 1 / bandwidth
-    shared = nothing.shared._replace(memory=byte, cached=byte, capacity=1, learned=1)
+    shared = nothing.shared._replace(memory=1 / bandwidth, sharpness=1, learned=1)
     return nothing._replace(shared=shared)
 
 

@@ -87,7 +87,7 @@ def test_a_matrix_stays_on_its_device_and_can_move(device):
 
 
 def test_repr(device):
-    M = Matrix(line(100))
+    M = Matrix(line(100), "dia")
     expected = f"<100 x 100 Matrix of float64 with 298 entries, as dia in {M.nbytes} bytes on "
     assert repr(M) == f"{expected}{device}>"
 

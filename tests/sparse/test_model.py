@@ -234,12 +234,12 @@ def test_a_fit_finds_a_made_up_device_and_foretells_other_matrices(device):
         products = Products([stages_of(t.matrix, (t.format,))[t.format] for t in unseen])
         return np.mean(abs(products.called(speeds) / [t.called for t in unseen] - 1))
 
-    unseen = list(trials([(Recipe(25, "varied", 90), 70_000), (Recipe(7, "equal", 0), 50_000)]))
-    plan = [(recipe, min(entries, 100_000)) for recipe, entries in calibration.plan(place)]
+    unseen = list(trials([(Recipe(25, "varied", 90), 30_000), (Recipe(7, "equal", 0), 20_000)]))
+    plan = [(recipe, min(entries, 40_000)) for recipe, entries in calibration.plan(place)]
     fitted = calibration.fit(list(trials(plan)), prior)
     assert mean_error(prior) > 0.2
     assert mean_error(fitted) < 0.05
-    assert fitted.conversion("sell", 10**5, 10**4) == pytest.approx(2e-3, rel=0.3)
+    assert fitted.conversion("sell", 30_000, 3000) == pytest.approx(1.3e-3, rel=0.3)
 
 
 @pytest.mark.thorough

@@ -15,7 +15,7 @@ from lanework.runtime.settings import Settings, applied
 from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.formats import FORMATS
 from lanework.sparse.matrix import Matrix
-from lanework.sparse.model.costs import Coefficients, Products, Vector, conversion_size
+from lanework.sparse.model.costs import Coefficients, Own, Products, Vector, conversion_size
 from lanework.sparse.model.stages import Stage, stages_of
 from lanework.sparse.model.statistics import Statistics, statistics_of
 from lanework.sparse.model.synthetic import Recipe, synthesize
@@ -28,6 +28,7 @@ _LONG_PRODUCT = 2e-4
 _WASTEFUL = 6
 # An error of this share in one time weighs as much as moving a coefficient by a factor of e.
 _PRIOR = 0.08
+_STIFF = 10
 _OUTLIER = 0.05
 _BYTES_PER_ENTRY = 128
 
@@ -43,7 +44,7 @@ _PLAN = (
     (Recipe(36, "varied", 30, 3, block=2), (0.01, 0.5)),
     (Recipe(64, "varied", 60, 3, block=4), (0.0015, 0.05)),
     (Recipe(13, "heavy", -1, skew=2), (0.003, 0.05)),
-    (Recipe(20, "heavy", -1, skew=6), (0.9,)),
+    (Recipe(20, "heavy", -1, skew=6), (0.06, 0.9)),
     (Recipe(10, "heavy", 3000, skew=2), (0.02, 0.4)),
     (Recipe(4, "spike", 20), (0.1,)),
 )
@@ -127,7 +128,10 @@ def fit(trials: Sequence[Trial], prior: Coefficients, pull: float = _PRIOR) -> C
     products = Products([stages_of(t.matrix, (t.format,))[t.format] for t in trials])
     called, recorded = np.log([[t.called for t in trials], [t.recorded for t in trials]])
     known, start = np.isfinite(recorded), prior.flat()
-    free = len(start) - prior.conversions.size
+    free, stiffness = len(start) - prior.conversions.size, Coefficients.of(np.ones(len(start)))
+    # A byte costs much the same whichever kernel moves it.
+    stiffness.kernels[:, Own._fields.index("bytes")] = _STIFF
+    pulls = pull * stiffness.flat()[:free]
 
     def moved(steps: Vector) -> Coefficients:
         return Coefficients.of(np.concatenate([start[:free] * np.exp(steps), start[free:]]))
@@ -139,7 +143,7 @@ def fit(trials: Sequence[Trial], prior: Coefficients, pull: float = _PRIOR) -> C
         misfits = np.concatenate([calls, (np.log(seconds) - recorded)[known]])
         # Large errors count as their size, not its square, since some times are disturbed.
         misfits /= (1 + (misfits / _OUTLIER) ** 2) ** 0.25
-        return np.concatenate([misfits, pull * steps])
+        return np.concatenate([misfits, pulls * steps])
 
     with np.errstate(all="ignore"):
         found = scipy.optimize.least_squares(errors, np.zeros(free), ftol=1e-3, max_nfev=40)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.formats import FORMATS
 from lanework.sparse.model import store
-from lanework.sparse.model.costs import OWN, Coefficients, Products
+from lanework.sparse.model.costs import Coefficients, Own, Products
 from lanework.sparse.model.stages import KERNELS, stages_of
 from lanework.sparse.model.statistics import Statistics, statistics_of
 
@@ -21,12 +21,13 @@ _SAVING = 0.5
 
 
 def _is_worth_looking(source: CompressedRows, products: int, speeds: Coefficients) -> bool:
-    own = dict(zip(OWN, speeds.kernels[KERNELS.index(PLAIN)].tolist(), strict=True))
-    work = own["slot"] * source.entries + (own["row"] + own["extra"]) * source.height
-    streaming = (source.columns.nbytes + source.values.nbytes) * speeds.shared.cached
-    seconds = max(work, streaming) + own["start"]
+    own = Own(*speeds.kernels[KERNELS.index(PLAIN)].tolist())
+    work = own.slot * source.entries + (own.row + own.extra) * source.height
+    streaming = (source.columns.nbytes + source.values.nbytes) * speeds.shared.memory / 2
+    seconds = max(work, streaming) + own.start
     price = _LOOKING_SECONDS if source.entries > _SMALL else _COMPILING_SECONDS
-    return source.entries > 0 and seconds * (_SAVING * products - _LOOKING_PRODUCTS) > price
+    saved: float = seconds * (_SAVING * products - _LOOKING_PRODUCTS)
+    return source.entries > 0 and saved > price
 
 
 def cheapest(matrix: Statistics, products: int, speeds: Coefficients) -> str:

@@ -1,14 +1,14 @@
 """From stages to seconds, by a device's coefficients.
 
-A stage waits for three things at once: its bytes, its instructions, and its longest chain of loads.
-They overlap in part, so its time is their p-norm, after a fixed start. The host's Python overlaps
-the device's work in the same way, where the two are apart.
+A stage waits for four things at once: the memory, the caches, its instructions, and blocks that
+hold their places. It takes the p-norm of those, a fixed start, and its longest chain of dependent
+loads. The host's Python overlaps the device's work in the same way, where the two are apart.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ from lanework.sparse.model.stages import CAPACITIES, KERNELS, Stage
 type Vector = NDArray[np.float64]
 
 # Misses of the first few capacities hold up a processor. The others load the memory.
-_NEAR_CACHES = 4
+_NEAR_CACHES, _FAR_CACHES = slice(4), slice(4, None)
 
 
 class Shared(NamedTuple):
@@ -60,14 +60,28 @@ class Shared(NamedTuple):
     asynchrony: float
 
 
-OWN = ("start", "row", "slot", "extra", "chain", "bytes", "gathers")
-"""A kernel's seconds for a launch and for each of a stage's counts; and factors on shared costs."""
+class Own(NamedTuple):
+    """The coefficients of one kernel, or of several.
+
+    First its seconds for a launch and for each of a stage's counts. The last three are factors on
+    what all kernels pay for their bytes, for sectors and lines, and for misses.
+    """
+
+    start: Any
+    row: Any
+    slot: Any
+    extra: Any
+    chain: Any
+    waves: Any
+    bytes: Any
+    gathers: Any
+    misses: Any
 
 
 class Coefficients(NamedTuple):
     """A device's speeds, all positive.
 
-    `misses` has the seconds of one at each of the `CAPACITIES`, and `kernels` the `OWN` of each of
+    `misses` has the seconds of one at each of the `CAPACITIES`, and `kernels` the `Own` of each of
     the `KERNELS`. `conversions` has each format's seconds for any matrix, and for each entry.
     """
 
@@ -83,9 +97,12 @@ class Coefficients(NamedTuple):
     @classmethod
     def of(cls, flat: Vector) -> Coefficients:
         """Undo `flat`, or raise `ValueError`."""
-        sizes = len(Shared._fields), len(CAPACITIES), len(KERNELS) * len(OWN)
+        sizes = len(Shared._fields), len(CAPACITIES), len(KERNELS) * len(Own._fields)
         shared, misses, kernels, conversions = np.split(flat, np.cumsum(sizes))
-        tables = kernels.reshape(len(KERNELS), len(OWN)), conversions.reshape(len(FORMATS), 2)
+        tables = (
+            kernels.reshape(len(KERNELS), len(Own._fields)),
+            conversions.reshape(len(FORMATS), 2),
+        )
         return cls(Shared(*shared.tolist()), misses, *tables)
 
     def conversion(self, format: str, entries: int, rows: int) -> float:
@@ -115,23 +132,24 @@ class Products:
         self._kernels = np.array([KERNELS.index(stage.kernel) for stage in stages])
         self._counts = np.array([stage[1:-1] for stage in stages], float).T
         self._misses = np.array([stage.misses for stage in stages])
-        self._footprints = np.bincount(self._owners, self._counts[0])[self._owners]
+        self._footprints = np.bincount(self._owners, self._counts[0])[self._owners] + 1
         self._branching = np.isin(self._kernels, (KERNELS.index("csr"), KERNELS.index("coo")))
 
     def recorded(self, coefficients: Coefficients) -> Vector:
         """Return the device's seconds for each, as in a recorded step."""
         shared, miss = coefficients.shared, coefficients.misses
-        nbytes, rows, slots, extra, chain, sectors, lines = self._counts
-        start, row, slot, special, link, streaming, gathers = coefficients.kernels[self._kernels].T
+        nbytes, rows, slots, extra, chain, waves, sectors, lines = self._counts
+        own = Own(*coefficients.kernels[self._kernels].T)
         beyond = 1 / (1 + (shared.capacity / self._footprints) ** shared.sharpness)
-        memory = streaming * nbytes * (beyond * shared.memory + (1 - beyond) * shared.cached)
-        memory += self._misses[:, _NEAR_CACHES:] @ miss[_NEAR_CACHES:]
-        near = self._misses[:, :_NEAR_CACHES] @ miss[:_NEAR_CACHES]
+        near, far = (self._misses[:, part] @ miss[part] for part in (_NEAR_CACHES, _FAR_CACHES))
+        memory = own.bytes * nbytes * beyond * shared.memory + own.misses * far
+        cache = nbytes * shared.cached + own.misses * near
         extra = np.where(self._branching, extra**2 / (extra + shared.learned), extra)
-        work = row * rows + slot * slots + special * extra
-        work += gathers * (shared.sector * sectors + shared.line * lines + near)
-        busy = _norm(1 + shared.overlap, memory, work, link * chain)
-        seconds = start + busy + shared.ramp * busy / (busy + shared.ramp)
+        work = own.row * rows + own.slot * slots + own.extra * extra
+        work += own.gathers * (shared.sector * sectors + shared.line * lines)
+        busy = _norm(1 + shared.overlap, memory, cache, work, own.waves * waves)
+        busy += own.chain * chain
+        seconds = own.start + busy + shared.ramp * busy / (busy + shared.ramp)
         return np.bincount(self._owners, seconds).astype(np.float64, copy=False)
 
     def called(self, coefficients: Coefficients, recorded: Vector | None = None) -> Vector:

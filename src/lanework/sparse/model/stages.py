@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanework.lang.types import WARP
+from lanework.sparse.formats import FORMATS
 from lanework.sparse.formats.brcp import STRETCH
-from lanework.sparse.formats.columns import NARROW
+from lanework.sparse.formats.columns import NARROW, WINDOW
+from lanework.sparse.formats.csr import TILE
 from lanework.sparse.formats.ell import ell_objection, hyb_room
 from lanework.sparse.formats.lines import MOST_PIECES
 from lanework.sparse.formats.order import PIECE
@@ -18,15 +20,10 @@ from lanework.sparse.formats.popularity import HOT_COLUMNS, HOT_SHARE
 from lanework.sparse.formats.slices import choose_pack, slice_height
 from lanework.sparse.model.statistics import Statistics
 
-KERNELS = (
-    *["csr", "coo", "ell", "sell", "brcp", "ranked", "dia", "bdia", "brcv"],
-    "gather",
-    "join",
-    "fold",
-)
+KERNELS = (*(name for name in FORMATS if name != "hyb"), "ranked", "gather", "join", "fold")
 """``ranked`` is ``brcp`` with renumbered columns, ``gather`` a pass that permutes a vector."""
 
-CAPACITIES = np.array([1 << 15, 1 << 17, 1 << 19, 1 << 21, 1 << 23, 1 << 25], float)
+CAPACITIES = np.exp2([15, 17, 19, 21, 23, 24.5, 26])
 """The sizes of cache at which misses are counted. A calibration finds which of them cost time."""
 
 _NO_MISSES = np.zeros(len(CAPACITIES))
@@ -47,6 +44,8 @@ class Stage(NamedTuple):
         ``coo``, long rows' entries in ``brcp``, and lines in ``brcv``.
     chain
         The most terms that one thread adds up.
+    waves
+        The sum of the longest chain of each block, over the blocks that run at once.
     sectors, lines
         Those of x that its warps touch.
     misses
@@ -59,6 +58,7 @@ class Stage(NamedTuple):
     slots: float = 0
     extra: float = 0
     chain: float = 0
+    waves: float = 0
     sectors: float = 0
     lines: float = 0
     misses: NDArray[np.float64] = _NO_MISSES
@@ -101,12 +101,18 @@ class Layouts:
         longest = -(-lengths.reshape(-1, height).max(axis=1) // pack) * pack
         return float(height * longest.sum() / max(lengths.sum(), 1)) or 1.0
 
+    def _waves(self, lengths: NDArray[np.int64], most: int) -> float:
+        """A block holds its place until its longest row is done."""
+        blocks = self._matrix.rows / WINDOW / self._matrix.tuning.blocks_to_fill
+        return blocks * float(np.minimum(lengths.max(axis=1), most).mean())
+
     def _tiles(self, kernel: str, rows: int, entries: int, uneven: float) -> list[Stage]:
         A = self._matrix
         index_bytes = 4 * (entries if kernel == "coo" else rows)
         nbytes = entries * (A.value_bytes + A.index_bytes) + index_bytes + rows * A.element_bytes
         chain = min(A.lengths.longest, PIECE) + min(A.lengths.long_rows, 1) * PIECE
-        stage = Stage(kernel, nbytes, rows, entries, rows * uneven, chain)
+        waves = self._long / TILE * PIECE / A.tuning.blocks_to_fill
+        stage = Stage(kernel, nbytes, rows, entries, rows * uneven, chain, waves)
         stages = [self._reading_x(stage, entries, A.locality.along)]
         return stages + self._join(A.lengths.giants, A.lengths.groups, 8 * PIECE)
 
@@ -132,6 +138,7 @@ class Layouts:
             fetched = min(slots, entries * self._padding(lengths, 8))
         entry_bytes = A.value_bytes + (2 if A.width <= NARROW else A.index_bytes)
         stage = Stage("ell", fetched * entry_bytes + A.rows + self._y_bytes, A.rows, slots, 0, room)
+        stage = stage._replace(waves=self._waves(lengths, room))
         return self._reading_x(stage, entries, A.locality.across)
 
     def ell(self) -> list[Stage] | None:
@@ -166,7 +173,8 @@ class Layouts:
         nbytes = fetched * (A.value_bytes + (2 if A.paged else A.index_bytes))
         nbytes += 2 * A.rows + self._y_bytes
         decoded = slots * (A.paged and A.width > NARROW)
-        stage = Stage("sell", nbytes, A.rows, slots, decoded, self._longest_short)
+        waves = self._waves(self._short, PIECE)
+        stage = Stage("sell", nbytes, A.rows, slots, decoded, self._longest_short, waves)
         long = self._tiles("csr", A.lengths.long_rows, self._long, 1) if self._long else []
         return [*long, self._reading_x(stage, entries, self._sorted_warps())]
 
@@ -215,9 +223,8 @@ class Layouts:
         A = self._matrix
         lines = A.entries * A.locality.diagonals
         nbytes = lines * (WARP * A.element_bytes + 8) + self._x_bytes + self._y_bytes
-        mean = lines * WARP / A.rows
-        chain = mean * min(A.lengths.longest, MOST_PIECES * PIECE) / (A.entries / A.rows)
-        chain = min(chain, mean + 4 * min(A.lengths.longest, MOST_PIECES * PIECE))
+        tasks = np.minimum(A.windows, MOST_PIECES * PIECE).reshape(-1, WARP).sum(axis=1)
+        chain = max(tasks.max() * A.locality.diagonals, min(A.lengths.longest, MOST_PIECES * PIECE))
         stage = Stage("bdia", nbytes, A.rows, lines * WARP, lines * WARP - A.entries, chain)
         return [stage._replace(misses=A.entries * self._misses), *self._folds(WARP)]
 
@@ -227,7 +234,8 @@ class Layouts:
         lines = A.entries * lines_per_entry
         nbytes = lines * (height * A.element_bytes + 5) + 20 * A.rows / height + self._y_bytes
         chain = min(A.lengths.longest, MOST_PIECES * PIECE) * height * lines_per_entry
-        stage = Stage("brcv", nbytes, A.rows / height, lines * height, lines, chain)
+        waves = self._waves(A.windows, MOST_PIECES * PIECE)
+        stage = Stage("brcv", nbytes, A.rows / height, lines * height, lines, chain, waves)
         return [self._reading_x(stage, A.entries, A.locality.across), *self._folds(height)]
 
     def _folds(self, height: int) -> list[Stage]:

@@ -22,7 +22,7 @@ from lanework.sparse.formats.columns import NARROW, WINDOW, find_pages
 from lanework.sparse.formats.csr import rows_before
 from lanework.sparse.formats.lengths import Lengths, row_lengths
 from lanework.sparse.formats.lines import plan_lines
-from lanework.sparse.formats.popularity import HOT_COLUMNS
+from lanework.sparse.formats.popularity import HOT_COLUMNS, may_be_renumbered
 from lanework.sparse.formats.survey import MOST_DIAGONALS, Survey, survey
 from lanework.sparse.formats.values import as_words, room_for_values
 from lanework.sparse.model.locality import Locality, locality_of, probed_entry
@@ -100,8 +100,7 @@ def _window_lengths(source: CompressedRows) -> NDArray[np.int64]:
 
 def _hot_share(source: CompressedRows, locality: Locality) -> float:
     """Estimate it as the share of a sample, as large as the hot set, whose columns recur in it."""
-    crowded = source.entries >= 4 * source.width > 1 << 18
-    if not crowded or not locality.misses[2:].any():
+    if not may_be_renumbered(source) or not locality.misses[2:].any():
         return 0.0
     columns = np.sort(_spaced(source.columns, HOT_COLUMNS, 1, 1)[:, 0])
     recurs = np.diff(columns, prepend=-1, append=-1) == 0
@@ -184,7 +183,8 @@ def statistics_of(source: CompressedRows, *, hasty: bool = False) -> Statistics:
         "brcv": hasty and not _may_share_lists(windows, locality),
     }
     paged = source.width <= NARROW
-    if not paged and source.values.nbytes + source.columns.nbytes > tuning.cache_bytes:
+    large = source.values.nbytes + source.columns.nbytes > tuning.cache_bytes
+    if large and not (paged or tuning.serial_blocks):
         paged = locality.far < _PAGED if hasty else find_pages(source)[0] is not None
     return Statistics(
         *source.shape,

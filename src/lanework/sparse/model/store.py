@@ -12,12 +12,12 @@ import numpy as np
 from lanework.runtime import cache
 from lanework.runtime.device import Device
 from lanework.sparse.model import defaults
-from lanework.sparse.model.costs import OWN, Coefficients
+from lanework.sparse.model.costs import Coefficients, Own
 
 VERSION = 1
 """To be raised when a term changes its meaning. New `defaults` also outdate each calibration."""
 
-_THROUGHPUTS = [OWN.index(name) for name in ("row", "slot", "extra", "gathers")]
+_THROUGHPUTS = [Own._fields.index(name) for name in ("row", "slot", "extra", "gathers", "misses")]
 _known: dict[str, Coefficients | None] = {}
 
 

@@ -41,7 +41,7 @@ def _seconds_each(device: Device, repeat: Callable[[int], object], budget: float
             batch *= 4
         else:
             samples.append(seconds / batch)
-    return sorted(samples)[len(samples) // 8]
+    return sorted(samples)[len(samples) // 4]
 
 
 def _operand(M: Matrix) -> Buffer:
