@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -228,7 +229,11 @@ def _print_report(report: dict[str, Any]) -> None:
         width = len(str(len(report["top"])))
         print(f"\n{'':{width}}  {'rank':12}  node")
         for place, row in enumerate(report["top"], start=1):
-            name = str(row["node"])
-            print(
-                f"{place:{width}}  {row['rank']:.6e}  {name if name.isprintable() else repr(name)}"
-            )
+            print(f"{place:{width}}  {row['rank']:.6e}  {_printable(str(row['node']))}")
+
+
+def _printable(name: str) -> str:
+    """Escape what a terminal would obey, or cannot show."""
+    encoding = sys.stdout.encoding or "ascii"
+    shown = name if name.isprintable() else repr(name)
+    return shown.encode(encoding, "backslashreplace").decode(encoding)

@@ -152,7 +152,7 @@ def principal_eigenvector(
         failure = "the eigenvalue is too large for float64"
     if failure:
         raise ConvergenceError(
-            f"no principal eigenvector to tol={tol:g} after {pair.iterations:,} products: {failure}",
+            f"no eigenvector to tol={tol:g} after {pair.iterations:,} products: {failure}",
             pair,
         )
     return pair
@@ -226,8 +226,8 @@ class _Task:
             )
         else:
             failure = (
-                f"rounding keeps the residual at {residual:.1e}; the eigenvalue is far smaller than "
-                "the matrix's norm, or the products are not exact enough for this tol"
+                f"rounding keeps the residual at {residual:.1e}; the eigenvalue is far smaller "
+                "than the matrix's norm, or the products are not exact enough for this tol"
             )
         return _Found(value, x, residual, failure)
 
@@ -248,7 +248,7 @@ class _Task:
         return unit_vectors.normalised(real)
 
     def _by_balancing(self, balanced: Any, exponents: NDArray[Any]) -> _Found:
-        """Solve a similar matrix, with digits to spare, since scaling back magnifies some errors."""
+        """Solve a similar matrix, with digits to spare, since scaling back magnifies errors."""
         problem = self.problem
         tol = min(problem.tol, max(problem.tol * _SPARE_DIGITS, _LEAST_INNER_TOLERANCE))
         task = _Task(

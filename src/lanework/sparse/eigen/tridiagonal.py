@@ -1,4 +1,4 @@
-"""The greatest eigenvalue of Lanczos's matrix, in serial code, so that no machine's LAPACK has a say."""
+"""Lanczos's small matrix, in serial code, so that no machine's LAPACK has a say."""
 
 from __future__ import annotations
 

@@ -113,7 +113,7 @@ def product(A: Operator, x: Buffer) -> Buffer:
 
 
 def measured(A: Operator, x: Buffer, value: complex | None) -> tuple[complex, float]:
-    """Return a unit vector's eigenvalue, by default its Rayleigh quotient, and relative residual."""
+    """Return the eigenvalue, by default a unit vector's Rayleigh quotient, and the residual."""
     y, parts = product(A, x), parts_of(x.dtype)
     if value is None:
         adding = Summation(x.device, len(x), parts)

@@ -14,6 +14,9 @@ _SEPARATORS = ("\t", ";", ",", "|", " ", ":")
 _MOST_TITLES = 20
 _TRAILING_COMMENT = re.compile(r'((?:[^"]|"[^"]*")*?)\s#(\s|$)')
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d[\d.,]*|\.\d+)([eEdD][-+]?\d+)?")
+_DECIMAL_COMMA = re.compile(r" *([^\s,;]+ +){2}\d+,\d+ *")
+_ARROW = re.compile(r"[-=>:]+")
+_UNDEFINED = ("na", "nan", "inf", "null", "none")
 # Headers, in lower case and without punctuation.
 _SOURCES = re.compile(r"(source|src|from|start|origin|parent|citing)(node|vertex)?(n?id)?")
 _TARGETS = re.compile(r"(target|tgt|dst|to|end|dest|destination|child|cited)(node|vertex)?(n?id)?")
@@ -69,22 +72,19 @@ def _cells_if_any(line: str, separator: str) -> list[str]:
 
 
 def _find_separator(lines: list[str]) -> str:
-    by_blanks = [_cells_if_any(line, " ") for line in lines]
-    # The comma in "a b 0,5" is a decimal one.
-    if 2 * sum(
-        len(row) == 3 and is_number(row[2]) and "," not in row[0] + row[1] and "," in row[2]
-        for row in by_blanks
-    ) > len(lines) and not any(re.search("[\t;]", line) for line in lines):
+    if 2 * sum(bool(_DECIMAL_COMMA.fullmatch(line)) for line in lines) > len(lines):
         return " "
+    shares = {}
     for separator in _SEPARATORS:
-        rows = [row for line in lines if (row := _cells_if_any(line, separator))]
-        if 2 * sum(len(row) > 1 for row in rows) >= max(len(rows), 1) and len(rows[-1]) > 1:
-            aligned = separator == "\t" and any(len(row) == 1 or "" in row for row in rows)
-            return " " if aligned and len(set(map(len, by_blanks))) == 1 else separator
-    for separator in _SEPARATORS:
-        if 2 * sum(len(_cells_if_any(line, separator)) > 1 for line in lines) >= len(lines):
-            return separator
-    raise ValueError(f"{quote(lines[-1])} is not an edge, which is two nodes and perhaps a weight")
+        rows = [row for line in lines if (row := _cells_if_any(line, separator))] or [[]]
+        shares[separator] = sum(len(row) > 1 for row in rows) / len(rows)
+        if shares[separator] >= 0.5 and len(rows[-1]) > 1:
+            # Tabs that only line the columns up may be doubled, or mixed with spaces.
+            ragged = separator == "\t" and any(len(row) == 1 or "" in row for row in rows)
+            aligned = ragged and len({len(line.split()) for line in lines}) == 1
+            return " " if aligned else separator
+    # Some line is at fault, and will be named.
+    return max(shares, key=shares.__getitem__)
 
 
 def _plain(name: str) -> str:
@@ -108,27 +108,27 @@ def _is_numbered(row: list[str]) -> bool:
     return len(row) > 1 and is_number(row[0]) and is_number(row[1])
 
 
+def _stands_over_numbers(row: list[str], below: list[list[str]], width: int) -> bool:
+    """Say whether a row has words in just those columns that go on with numbers."""
+    numeric = [c for c in range(width) if all(c < len(r) and is_number(r[c]) for r in below[:9])]
+    words = [row[c] for c in numeric if c < len(row) and not is_number(row[c])]
+    if not below or len(words) < len(numeric) or any(_plain(word) in _UNDEFINED for word in words):
+        return False
+    if numeric[:2] == [0, 1]:
+        return True
+    # Above named nodes it could be an edge with a bad weight, and is if its nodes recur.
+    return max(numeric, default=0) > 1 and not any({*row[:2]} & {*other[:2]} for other in below)
+
+
 def _count_heading_rows(rows: list[list[str]]) -> tuple[int, bool]:
     """Return how many rows come before the edges, and whether the last of them is a header."""
     width = collections.Counter(map(len, reversed(rows))).most_common(1)[0][0]
-    titles = next(k for k, row in enumerate(rows) if len(row) >= width or _is_numbered(row))
     for k, row in enumerate(rows[:_MOST_TITLES]):
-        below = rows[k + 1 :]
         if _is_numbered(row):
             break
-        numeric = [
-            c for c in range(width) if all(c < len(r) and is_number(r[c]) for r in below[:9])
-        ]
-        worded = [c for c in numeric if c < len(row) and not is_number(row[c])]
-        # One word among numbered nodes is a node, and an undefined weight is a weight.
-        by_types = below and worded == numeric and numeric not in ([], [0], [1])
-        if by_types and any(_plain(row[c]) in ("na", "nan", "inf", "null") for c in worded):
-            by_types = False
-        if by_types and numeric[0] > 1 and {*row[:2]} & {cell for r in below for cell in r[:2]}:
-            by_types = False
-        if by_types or _named_ends(row):
+        if _named_ends(row) or _stands_over_numbers(row, rows[k + 1 :], width):
             return k + 1, True
-    return titles, False
+    return next(k for k, row in enumerate(rows) if len(row) >= width or _is_numbered(row)), False
 
 
 def _chosen_columns(columns: Sequence[int | str], header: Sequence[str]) -> list[int]:
@@ -149,13 +149,11 @@ def _evident_columns(header: Sequence[str], rows: list[list[str]], weighted: boo
     # Neither a data frame's index nor an arrow between the nodes is a column of the graph.
     if header and not header[0] and not _named_ends(header):
         others.remove(0)
-    elif (
-        width > 2
-        and all(row[1:2] == rows[0][1:2] for row in rows)
-        and re.fullmatch(r"[-=>:]+", rows[0][1])
-    ):
+    elif width > 2 and all(_ARROW.fullmatch("".join(row[1:2])) for row in rows):
         others.remove(1)
     ends = _named_ends(header) or others[:2]
+    if len(ends) < 2 or any(_plain(name) == "weight" for c, name in enumerate(header) if c in ends):
+        raise ValueError(f"the header {quote(' '.join(header))} lacks a source or a target")
     others = [c for c in others if c not in ends and (not header or header[c])]
     if not weighted or not others:
         return ends
@@ -176,12 +174,16 @@ def _evident_columns(header: Sequence[str], rows: list[list[str]], weighted: boo
 
 def find_layout(
     start: list[tuple[int, str]],
+    remark: str,
     separator: str | None,
     header: bool | None,
     columns: Sequence[int | str] | None,
     weighted: bool,
 ) -> Layout:
-    """Work out a layout from the first numbered lines that are not blank or comments."""
+    """Work out a layout from the first numbered lines that are not blank or comments.
+
+    `remark` is the comment just above them, which may name the columns.
+    """
     separator = separator or _find_separator([line for _, line in start])
     numbered = [(n, cells) for n, line in start if (cells := _cells_if_any(line, separator))]
     rows = [cells for _, cells in numbered]
@@ -198,12 +200,15 @@ def find_layout(
     names, rows = tuple(rows[skipped - 1]) if headed else (), rows[skipped:]
     if len(rows[0]) < 2:
         raise ValueError(f"line {numbered[skipped][0]}: {quote(rows[0][0])} is not two nodes")
+    remarked = _cells_if_any(remark.lstrip("#%/ \t"), separator)
+    if not headed and len(remarked) == len(rows[0]) and _named_ends(remarked):
+        names = tuple(remarked)
     names = names if len(names) > 1 else ()
     if columns is None:
         chosen = _evident_columns(names, rows, weighted)
     else:
         chosen = _chosen_columns(columns, names)[: 2 + weighted]
     widest = None if columns or not weighted else len(names) or len(rows[0])
-    in_doubt = header is None and not headed and not any(map(is_number, rows[0]))
+    in_doubt = header is None and not names and not any(map(is_number, rows[0]))
     doubt = tuple(rows[0]) if in_doubt and len(rows) > 1 else ()
     return Layout(separator, numbered[skipped][0], tuple(chosen), widest, names, doubt)

@@ -1,7 +1,7 @@
 """Edge lists, and lists of nodes with weights.
 
 A node's name is text, so ``007`` is not ``7`` and ``NA`` is not missing. Only if every name is an
-integer as Python would print it are the nodes numbers.
+integer, without leading zeros, are the nodes numbers.
 """
 
 import collections
@@ -12,6 +12,7 @@ import itertools
 import math
 import operator
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -29,6 +30,8 @@ _SAMPLED_LINES = 200
 # A smaller file is read before the short cut for plain numbers has been loaded.
 _LARGE_BYTES = 1 << 20
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+# As a data frame or numpy.savetxt writes integers below 10^15.
+_WHOLE_FLOAT = re.compile(r"(0|-?[1-9][0-9]{0,14})(\.0+)?|-?[0-9]\.[0-9]+e\+(0[0-9]|1[0-4])")
 _NODE_AND_WEIGHT = re.compile(r'("(?:[^"]|"")*"|.*?)\s*[\s,;|]\s*([^\s,;|]+)')
 
 
@@ -54,7 +57,9 @@ def read_edge_list(
             start = list(itertools.islice(lines, _SAMPLED_LINES))
         if not start:
             raise ValueError("the file holds no edges")
-        layout = find_layout(start, separator, header, columns, weighted)
+        layout = find_layout(
+            start, _remark(path, start[0][0]), separator, header, columns, weighted
+        )
         large = Path(path).stat().st_size >= _LARGE_BYTES
         edges = (large and _read_plain(path, layout)) or _read_named(path, layout)
     if edges.weights is not None and not layout.header and columns is None:
@@ -70,6 +75,12 @@ def _filled_lines(path: FilePath) -> Any:
         for number, line in enumerate(file, start=1):
             if line.strip() and not line.lstrip().startswith(COMMENTS):
                 yield number, line.rstrip("\n")
+
+
+def _remark(path: FilePath, first_line: int) -> str:
+    """Return the line above another."""
+    with unpacked(path, "rt", encoding="utf-8-sig", errors="replace") as file:
+        return "".join(itertools.islice(file, max(first_line - 2, 0), first_line - 1)).strip()
 
 
 def _body(path: FilePath, first_line: int) -> Iterator[bytes]:
@@ -146,7 +157,7 @@ def _weight(cell: str) -> float:
 
 def _columns_at_once(piece: bytes, lines: list[str], layout: Layout) -> list[Any] | None:
     """Return the columns of regular lines, with no loop in Python. Otherwise return None."""
-    if re.search(rb"(^|[\r\n])[ \t]*(%|//)", piece) if b"%" in piece or b"//" in piece else False:
+    if (b"%" in piece or b"//" in piece) and re.search(rb"(^|[\r\n])[ \t]*(%|//)", piece):
         return None
     if b"#" in piece or (layout.separator == " " and b'"' in piece):
         return None
@@ -213,14 +224,30 @@ def _read_named(path: FilePath, layout: Layout) -> Edges:
         raise ValueError("the file holds no edges")
     names, places = list(numbers), np.concatenate(ends, axis=1)
     _check_names(path, names, layout, places)
+    nodes, ranks = np.unique(_as_nodes(names), return_inverse=True)
+    _warn_of_twins(path, nodes)
+    ranks = ranks.astype(np.int32 if len(nodes) < 2**31 else np.int64)
+    return Edges(nodes, *ranks[places], np.concatenate(weights) if weights else None)
+
+
+def _as_nodes(names: list[str]) -> NDArray[Any]:
+    """Return integers if all names are, though they were written as floats, and else text."""
     if all(map(_INTEGER.fullmatch, names)):
-        nodes = np.fromiter(map(int, names), np.int64)
-    else:
-        nodes = np.array(names, np.dtypes.StringDType())
-    order = np.argsort(nodes)
-    ranks = np.empty(len(order), np.int32 if len(order) < 2**31 else np.int64)
-    ranks[order] = np.arange(len(order))
-    return Edges(nodes[order], *ranks[places], np.concatenate(weights) if weights else None)
+        return np.fromiter(map(int, names), np.int64)
+    if all(map(_WHOLE_FLOAT.fullmatch, names)) and all(float(name) % 1 == 0 for name in names):
+        return np.fromiter(map(float, names), np.float64).astype(np.int64)
+    composed = functools.partial(unicodedata.normalize, "NFC")
+    return np.array(list(map(composed, names)), np.dtypes.StringDType())
+
+
+def _warn_of_twins(path: FilePath, nodes: NDArray[Any]) -> None:
+    """Name two nodes that differ only in capitals, a final stop, or zeros round a number."""
+    spellings: dict[str, str] = {}
+    for name in nodes.tolist() if nodes.dtype.kind != "i" else ():
+        key = unicodedata.normalize("NFKC", name).casefold().removesuffix(".0").lstrip("0")
+        if (other := spellings.setdefault(key.removesuffix("."), name)) != name:
+            warnings.warn(f"{path}: {quote(other)} and {quote(name)} are two nodes", stacklevel=5)
+            return
 
 
 def _check_names(path: FilePath, names: list[str], layout: Layout, places: NDArray[Any]) -> None:
@@ -245,19 +272,14 @@ def _check_names(path: FilePath, names: list[str], layout: Layout, places: NDArr
         warnings.warn(
             f"{path}: all nodes are numbers except {', '.join(map(quote, words))}", stacklevel=5
         )
-    elif not words:
-        spellings: dict[str, str] = {}
-        for name in names:
-            if (other := spellings.setdefault(re.sub(r"^\+?0*|\.0*$", "", name), name)) != name:
-                warnings.warn(f"{path}: {other!r} and {name!r} are two nodes", stacklevel=5)
-                break
 
 
 def place_of(name: str, nodes: NDArray[Any]) -> int | None:
     """Return where a node is among the sorted ones, if it is."""
     if nodes.dtype.kind == "i" and not _INTEGER.fullmatch(name):
         return None
-    key = np.array(int(name) if nodes.dtype.kind == "i" else name, nodes.dtype)
+    node = int(name) if nodes.dtype.kind == "i" else unicodedata.normalize("NFC", name)
+    key = np.array(node, nodes.dtype)
     place = int(np.searchsorted(nodes, key))
     return place if place < len(nodes) and nodes[place] == key else None
 
