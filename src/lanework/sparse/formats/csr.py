@@ -315,7 +315,7 @@ def tile_step(longest: int) -> int:
     return TILE - min(longest, GROUP)
 
 
-def tiled(source: CompressedRows, *, numbered: bool) -> Tiles:
+def tiled(source: CompressedRows, *, numbered: bool, shares_values: bool = False) -> Tiles:
     """Cut a matrix into tiles, which share its indices. If `numbered`, each entry has its row."""
     device, lengths = source.values.device, row_lengths(source)
     step, positions = tile_step(lengths.longest), index_type(max(source.height, source.entries))
@@ -330,7 +330,7 @@ def tiled(source: CompressedRows, *, numbered: bool) -> Tiles:
         cuts = Buffer.empty(device, source.entries // PIECE, np.uint8)
         _find_cuts.over(len(cuts))(source.row_starts, cuts)
     rows = (None, row_numbers(source)) if numbered else (source.row_starts, None)
-    values = copy_values(source.values)
+    values = Values(source.values, None) if shares_values else copy_values(source.values)
     return Tiles(*rows, source.columns, values, tiles, cuts, giants, lengths.groups)
 
 
