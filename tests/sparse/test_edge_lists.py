@@ -52,7 +52,7 @@ FILES = {
     "colons": ("1:20\n20:3\n3:1\n", NUMBERED),
     "comments and blanks": ("1 20 # first\n\n// more\n20 3\n#4 5\n \n3 1\n", NUMBERED),
     "any header": ("voter,candidate\n1,20\n20,3\n3,1\n", NUMBERED),
-    "repeated header": ("a b\n1 20\n20 3\na b\n3 1\n", NUMBERED),
+    "repeated header": ("from to\n1 20\n20 3\nfrom to\n3 1\n", NUMBERED),
     "quoted numbers": ('"1","20"\n"20","3"\n"3","1"\n', NUMBERED),
     "floats": ("1.0 2.000e+01\n20 3.0\n3.0 1\n", NUMBERED),
     "times are no weights": ("src,dst,timestamp\n1,20,5\n20,3,6\n3,1,7\n", NUMBERED),
@@ -132,7 +132,7 @@ def test_options_settle_doubts(read):
     assert edges_of(read("20 1 9 .5\n3 20 9 2\n1 3 9 100\n", columns=[2, 1, 4])) == WEIGHTED
     assert edges_of(read("c b a\nx 20 1\ny 3 20\nz 1 3\n", columns=["A", "b"])) == NUMBERED
     assert edges_of(read("a,b~c d\n", separator="~")) == {("a,b", "c d"): 1}
-    with pytest.raises(ValueError, match="no column 'c': .* the header has a, b"):
+    with pytest.raises(ValueError, match=r"no column 'c': .* the header has a, b"):
         read("a b\n1 2\n", columns=["a", "c"])
 
 

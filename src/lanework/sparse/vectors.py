@@ -40,10 +40,20 @@ def like_matrix(A: Any, vector: Buffer) -> Any:
     return transfer.read(vector)
 
 
-def storage_for(source: CompressedRows, products: int) -> Storage:
-    """Return the format that suits so many products. It may share the source's arrays."""
+def as_it_is(source: CompressedRows) -> Storage:
+    """Return a ``csr`` that shares the source's arrays, which is best for a few products."""
+    return tiled(source, numbered=False, shares_values=source.values.strides != (0,))
+
+
+def converted(source: CompressedRows, products: int) -> Storage | None:
+    """Return another format, if so many more products repay making it."""
     format = choose_format(source, products)
-    return tiled(source, numbered=False) if format == "csr" else build_storage(source, format)
+    return None if format == "csr" else build_storage(source, format)
+
+
+def with_one_value(source: CompressedRows, value: Buffer) -> CompressedRows:
+    """Return a pattern whose entries all have one value, so that products read none."""
+    return source._replace(values=value.restrided((source.entries,), (0,)))
 
 
 @func

@@ -14,10 +14,11 @@ from typing import Any, override
 import numpy as np
 from numpy.typing import NDArray
 
+from lanework.lang import block
 from lanework.lang.function import func
-from lanework.lang.intrinsics import barrier, block_threads, index, thread_index, unroll
+from lanework.lang.intrinsics import barrier, block_threads, index, shared, thread_index, unroll
 from lanework.lang.types import Array, Const, Scalar
-from lanework.linalg.scalars import conjugate, multiply_add, plus_square, scaled
+from lanework.linalg.scalars import conjugate, largest_part, multiply_add, plus_square, scaled
 from lanework.primitives.summation import Partials, Summation, Sweep
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
@@ -42,6 +43,7 @@ from lanework.sparse.krylov.residual import load
 # The steps between restarts. Without a Perron root, eigenvalues compete from every side.
 _NONNEGATIVE_STEPS, _GENERAL_STEPS = 20, 40
 _RIVALS = 5
+_NEARLY_ORTHOGONAL, _MOST_ROUNDS = 2.0**-30, 10
 # A Ritz value of a real matrix is real if its imaginary part is this small beside the greatest.
 _REAL = 2.0**-40
 # `small` holds the Hessenberg matrix's columns as rows, and the Gram matrix less the identity.
@@ -50,7 +52,7 @@ _COLUMNS, _GRAM = range(2)
 
 @kernel(checked=False)
 def _weigh(basis: Basis, dots: Array, small: Array) -> None:
-    """Find how much of each vector is in the product, to first order in the Gram matrix."""
+    """Find how much of each vector is in the product, by Jacobi's method on the Gram matrix."""
     newest, kind, shrinks, gram = int(basis.newest[0]), small.dtype, basis.shrinks, small[_GRAM]
     parts = 2 if kind.kind == "c" else 1
     for k in range(thread_index(), newest + 1, block_threads()):
@@ -58,12 +60,22 @@ def _weigh(basis: Basis, dots: Array, small: Array) -> None:
         gram[newest, k] = conjugate(overlap)
         gram[k, newest] = overlap - int(k == newest)
     barrier()
+    # A vector that was nearly cancelled is far from orthogonal, and then one round is too few.
+    amounts, skew = shared((2, _GENERAL_STEPS), kind), np.float64(0)
     for k in range(thread_index(), newest + 1, block_threads()):
-        amount = scaled(load(dots, 2 * k * parts, kind), shrinks[k])
-        for i in range(newest + 1):
-            amount -= gram[k, i] * scaled(load(dots, 2 * i * parts, kind), shrinks[i])
-        small[_COLUMNS, newest, k] = scaled(amount, shrinks[newest])
-        basis.coefficients[k] = scaled(amount, shrinks[k])
+        amounts[0, k] = scaled(load(dots, 2 * k * parts, kind), shrinks[k])
+        for i in range(k + 1):
+            skew = max(skew, largest_part(gram[k, i]))
+    rounds = 1 if block.max(skew) <= _NEARLY_ORTHOGONAL else _MOST_ROUNDS
+    for done in range(rounds):
+        barrier()
+        for k in range(thread_index(), newest + 1, block_threads()):
+            amount = scaled(load(dots, 2 * k * parts, kind), shrinks[k])
+            for i in range(newest + 1):
+                amount -= gram[k, i] * amounts[done % 2, i]
+            amounts[1 - done % 2, k] = amount
+            small[_COLUMNS, newest, k] = scaled(amount, shrinks[newest])
+            basis.coefficients[k] = scaled(amount, shrinks[k])
     basis.end_coefficients(newest + 1)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import operator
 from typing import Any, NamedTuple
@@ -16,18 +17,24 @@ from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
 from lanework.runtime.operation import operation, working_device
+from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.eigen import unit_vectors
 from lanework.sparse.eigen.arnoldi import Arnoldi
 from lanework.sparse.eigen.components import Components
 from lanework.sparse.eigen.lanczos import Lanczos
-from lanework.sparse.eigen.scaling import Scaled, moderating_factor, survey
+from lanework.sparse.eigen.scaling import Scaled, is_plainly_unsymmetric, moderating_factor, survey
 from lanework.sparse.eigen.search import Estimate, Problem, Search, parts_of_vector
-from lanework.sparse.matrix import Matrix
 from lanework.sparse.operators import MatrixOperator, Operator, as_operator, widened
+from lanework.sparse.sources import compressed_rows
 from lanework.sparse.traits import is_hermitian
-from lanework.sparse.vectors import like_matrix, require_float64
+from lanework.sparse.vectors import (
+    as_it_is,
+    converted,
+    like_matrix,
+    require_float64,
+    with_one_value,
+)
 
-_EXPECTED_PRODUCTS = 20
 # After so many products without an answer, the graph's components are looked at.
 _PATIENCE = 400
 # A residual must halve within so many products, or within as many as came before.
@@ -131,9 +138,8 @@ def principal_eigenvector(
     if maxiter is not None and operator.index(maxiter) < 1:
         raise ValueError(f"maxiter must be at least 1, not {maxiter}")
     require_float64("principal_eigenvector")
-    foreign = isinstance(A, Operator) or callable(A) or hasattr(A, "matvec")
-    given = A if foreign and not isinstance(A, Matrix) else MatrixOperator(A, _EXPECTED_PRODUCTS)
-    task = _Task(as_operator(given, "A"), float(tol), maxiter, converts=not foreign)
+    is_operator = isinstance(A, Operator) or callable(A) or hasattr(A, "matvec")
+    task = _Task(A if is_operator else compressed_rows(A), float(tol), maxiter)
     found = task.solve()
     # By parts, since a complex quotient would round, and turn an infinity into NaN.
     real, imaginary = (
@@ -161,50 +167,62 @@ def principal_eigenvector(
 class _Task:
     """One matrix, at a moderate scale, and the ways to its eigenvector."""
 
-    def __init__(self, A: Operator, tol: float, maxiter: int | None, converts: bool) -> None:
-        self._given, (size, _) = A, A.shape
-        if not size:
+    def __init__(self, given: Any, tol: float, maxiter: int | None) -> None:
+        A = as_operator(given, "A")
+        if not (size := A.shape[0]):
             raise ValueError("a matrix of shape (0, 0) has no eigenvector")
         self._dtype = widened(A.dtype, working_device())
-        if isinstance(A, MatrixOperator):
-            greatest, nonnegative = survey(A.rows.values)
-            self._start = unit_vectors.starting_vector(size, self._dtype, nonnegative)
-        else:
-            self._start = unit_vectors.starting_vector(size, self._dtype, False)
-            greatest, nonnegative = survey(unit_vectors.product(A, self._start))[0], False
-        self.factor = moderating_factor(greatest)
-        self.problem = Problem(
-            self._scaled(A), nonnegative, tol, maxiter or max(10 * size, 100_000)
+        self._rows = rows = A.rows if isinstance(A, MatrixOperator) else None
+        values = survey(rows.values) if rows else None
+        nonnegative = bool(values and values.nonnegative)
+        self._start = unit_vectors.starting_vector(size, self._dtype, nonnegative)
+        values = values or survey(unit_vectors.product(A, self._start))
+        self.factor, faster = moderating_factor(values.greatest), None
+        if isinstance(given, CompressedRows) and isinstance(A, MatrixOperator):
+            lean = with_one_value(given, given.values) if values.equal else given
+            A.storage, faster = as_it_is(lean), functools.partial(self._converted, lean)
+        most = maxiter or max(10 * size, 100_000)
+        self.problem = Problem(self._scaled(A), nonnegative, tol, most, faster)
+        # The sample spares most directed graphs the two products of the full test.
+        self.hermitian = not (rows and is_plainly_unsymmetric(rows)) and is_hermitian(
+            self.problem.A
         )
-        if converts and isinstance(A, MatrixOperator):
-            self.problem.faster = lambda products: self._scaled(MatrixOperator(A.rows, products))
-        self.hermitian = is_hermitian(self.problem.A)
 
     def _scaled(self, A: Operator) -> Operator:
         return A if self.factor == 1 else Scaled(A, self.factor)
 
+    def _converted(self, rows: CompressedRows, products: int) -> Operator:
+        if not (storage := converted(rows, products)):
+            return self.problem.A
+        A = MatrixOperator(rows)
+        A.storage = storage
+        return self._scaled(A)
+
     def solve(self, balances: bool = True) -> _Found:
         """Return the answer, or the best that there is."""
-        problem, start = self.problem, self._start
+        problem, found = self.problem, None
         if self.hermitian:
-            search = Lanczos(problem, start)
+            search = Lanczos(problem, self._start)
             found = self._measured(search, search.run(problem.tol / 2, problem.maxiter))
             if not found.failure or problem.products >= problem.maxiter:
                 return found
             # The matrix is only nearly Hermitian, or the vectors had lost their orthogonality.
             return self._finish(problem, Arnoldi(problem, found.vector))
-        arnoldi = Arnoldi(problem, start)
+        arnoldi = Arnoldi(problem, self._start)
         estimate = arnoldi.run(problem.tol / 2, min(_PATIENCE, problem.maxiter))
-        if estimate.residual > problem.tol or not arnoldi.is_settled():
-            if isinstance(self._given, MatrixOperator):
-                components = Components(self._given.rows)
-                if balances and (balanced := components.balanced()):
-                    return self._by_balancing(*balanced)
-                if components.are_linked:
-                    return self._by_components(components)
-            if null := self._vanishing_power(problem.products + 1):
-                return null
-        return self._finish(problem, arnoldi)
+        if estimate.residual <= problem.tol and arnoldi.is_settled():
+            found = self._finish(problem, arnoldi)
+            if not found.failure:
+                return found
+        if self._rows:
+            components = Components(self._rows)
+            if balances and (balanced := components.balanced()):
+                return self._by_balancing(*balanced)
+            if components.are_linked:
+                return self._by_components(components)
+        return (
+            self._vanishing_power(problem.products + 1) or found or self._finish(problem, arnoldi)
+        )
 
     def _unit(self, x: Buffer) -> Buffer:
         x = unit_vectors.normalised(x, self.problem.nonnegative)
@@ -251,9 +269,7 @@ class _Task:
         """Solve a similar matrix, with digits to spare, since scaling back magnifies errors."""
         problem = self.problem
         tol = min(problem.tol, max(problem.tol * _SPARE_DIGITS, _LEAST_INNER_TOLERANCE))
-        task = _Task(
-            MatrixOperator(balanced), tol, max(problem.maxiter - problem.products, 1), True
-        )
+        task = _Task(compressed_rows(balanced), tol, max(problem.maxiter - problem.products, 1))
         found = task.solve(balances=False)
         problem.products += task.problem.products
         x = transfer.read(found.vector) * np.ldexp(1.0, exponents)

@@ -3,42 +3,71 @@
 from __future__ import annotations
 
 import math
-from typing import override
+from typing import NamedTuple, override
 
 import numpy as np
 
+from lanework.lang import atomic
 from lanework.lang.function import func
-from lanework.lang.intrinsics import index
+from lanework.lang.intrinsics import grid_shape, index
 from lanework.lang.types import Array, Scalar
 from lanework.linalg.scalars import largest_part, scaled
 from lanework.primitives.mapping import map_reduce
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
+from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.operators import Operator
 
 # Within so many powers of two, no square of a product or of its rounding errors leaves the range.
 _MODERATE = 100
+_SAMPLE = 128
+
+
+class Survey(NamedTuple):
+    """The greatest magnitude of a part, and whether all values are at least 0, and all equal."""
+
+    greatest: float
+    nonnegative: bool
+    equal: bool
 
 
 @func
-def _ranked(stored: Scalar) -> tuple[Scalar, Scalar]:
+def _extremes(stored: Scalar) -> tuple[Scalar, Scalar]:
+    """Return a magnitude, and how far below zero the value is. One that is not real is far."""
     value = np.complex128(stored) if stored.dtype.kind == "c" else np.float64(stored)
     size = largest_part(value) if value == value else math.inf
-    return size, np.float64(value.real < 0 or value.imag != 0)
+    return size, -value.real if value.imag == 0 else math.inf
 
 
-def survey(values: Buffer) -> tuple[float, bool]:
-    """Return the greatest magnitude of a part, and whether all are real and not negative."""
+def survey(values: Buffer) -> Survey:
+    """Look at some values, and refuse any that is not finite."""
     if not len(values):
-        return 0.0, True
-    greatest, signed = (
-        float(transfer.read(each))
-        for each in map_reduce(_ranked, (max, max), values, commutative=True)
-    )
+        return Survey(0.0, True, False)
+    found = map_reduce(_extremes, (max, max), values, commutative=True)
+    greatest, below = (float(transfer.read(each)) for each in found)
     if greatest == math.inf:
         raise ValueError("A holds NaN or infinity")
-    return greatest, not signed
+    return Survey(greatest, below <= 0, greatest == -below)
+
+
+@kernel(checked=False)
+def _compare_mirrors(A: CompressedRows, differs: Array) -> None:
+    row = index() * (len(A.row_starts) - 1) // grid_shape()
+    start, stop = int(A.row_starts[row]), int(A.row_starts[row + 1])
+    if start < stop:
+        entry = start + index() % (stop - start)
+        mirror, kind = A.find(A.columns[entry], row), np.complex128
+        value, image = kind(A.values[entry]), kind(A.values[mirror]) if mirror >= 0 else 0j
+        if largest_part(value - image.conjugate()) > largest_part(value) / 1024:
+            atomic.add(differs, 0, 1)
+
+
+def is_plainly_unsymmetric(A: CompressedRows) -> bool:
+    """Say whether many of a sample of entries differ from their mirror images."""
+    differs = transfer.zeros(A.values.device, 1, np.int32)
+    _compare_mirrors.over(_SAMPLE)(A, differs)
+    return bool(transfer.read(differs)[0] > _SAMPLE // 8)
 
 
 @kernel(checked=False)

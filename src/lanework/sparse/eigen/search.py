@@ -15,7 +15,7 @@ from lanework.runtime.operation import working_device
 from lanework.runtime.step import Step, record
 from lanework.sparse.operators import Operator
 
-EXHAUSTED = 2.0**-48
+EXHAUSTED = 2.0**-45
 """A new vector this much shorter than the product that it came from is rounding."""
 
 LONGEST_RUN = 4096

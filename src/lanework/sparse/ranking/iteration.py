@@ -32,9 +32,10 @@ from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.runtime.step import record
+from lanework.sparse.formats import Storage
 from lanework.sparse.products import multiply_then
 from lanework.sparse.ranking.links import Links
-from lanework.sparse.vectors import ROUNDING, noise, storage_for
+from lanework.sparse.vectors import ROUNDING, as_it_is, converted, noise
 
 # What scaling the jumps and the result can add to the error.
 _LAST_ROUNDINGS = 8 * ROUNDING
@@ -45,7 +46,8 @@ _ROUNDINGS = 400
 # BiCGStab's residual is erratic, and may exceed what plain steps promise by so much.
 _LEEWAY = 1000.0
 _FIRST_STRETCH = 16
-_EXPECTED_PASSES = 30
+# After so many passes, a graph of so many edges may be worth converting to another format.
+_FIRST_PASSES, _MANY_EDGES = 8, 1 << 18
 
 # What the sweep does: x += STEP p, and the next p is r + TURN (direction - STEP its image), on the
 # grid that adding ROUNDER makes. With KEEP, this p becomes the direction.
@@ -189,21 +191,22 @@ class Iteration:
         self.passes, self.bound = 0, math.inf
         wide, narrow = (transfer.zeros(device, (3, size), kind) for kind in ("f8", "f4"))
         self.x, self.residual = wide[0], wide[1]
-        self._nodes = nodes = _Nodes(links.out_weights, jumps, *wide, *narrow)
+        self._nodes = _Nodes(links.out_weights, jumps, *wide, *narrow)
         self._state = Buffer.empty(device, _SCALARS, np.float64)
         self._flag = Buffer.empty(device, 1, np.int32)
         self._pushing = Summation(device, size, 4)
         self._threads = device.tuning.streaming_threads
-        storage = storage_for(links.incoming, _EXPECTED_PASSES)
-        with record(device) as self._pass:
-            sums = multiply_then(
-                storage, nodes.shares, nodes.image, _receive, nodes, self._state, sums=4
-            )
-            _steer.blocks(1, self._threads)(sums.partials(4 * self._threads), self._state)
-            self._sweep()
+        self._record(as_it_is(links.incoming))
         # From x = 0 and r = 0, a plain step pushes the jumps.
-        transfer.copy(jumps, nodes.direction)
+        transfer.copy(jumps, self._nodes.direction)
         self._begin({_TURN: 1, _STAGE: _PLAIN, _ROUNDER: 6 * links.whole})
+
+    def _record(self, storage: Storage) -> None:
+        nodes, state = self._nodes, self._state
+        with record(state.device) as self._pass:
+            sums = multiply_then(storage, nodes.shares, nodes.image, _receive, nodes, state, sums=4)
+            _steer.blocks(1, self._threads)(sums.partials(4 * self._threads), state)
+            self._sweep()
 
     def _sweep(self) -> None:
         pushing, state = self._pushing, self._state
@@ -228,7 +231,18 @@ class Iteration:
 
     def run(self, most: int, progress: Callable[[int, float], None] | None) -> Stop:
         """Make up to so many passes, and say why they ended."""
+        if self.passes or most <= _FIRST_PASSES or self.links.incoming.entries < _MANY_EDGES:
+            return self._run(most, progress)
+        if stop := self._run(_FIRST_PASSES, progress):
+            return stop
+        # This guess decides only the format, which changes no bit.
+        rate = min(abs(self.bound * (1 - self.alpha)) ** (1 / _FIRST_PASSES), self.alpha)
+        expected = math.log(self._tol / abs(self.bound)) / math.log(rate) if 0 < rate < 1 else 1
+        if storage := converted(self.links.incoming, int(min(max(1, expected), most))):
+            self._record(storage)
+        return self._run(most - _FIRST_PASSES, progress)
 
+    def _run(self, most: int, progress: Callable[[int, float], None] | None) -> Stop:
         def report(done: int) -> None:
             if progress and done:
                 progress(self.passes + done, min(float(transfer.read(self._state[_BOUND])), 2.0))

@@ -16,8 +16,8 @@ from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows, row_numbers, transposed
-from lanework.sparse.formats.csr import tiled
 from lanework.sparse.products import multiply
+from lanework.sparse.vectors import as_it_is, with_one_value
 
 _INVALID, _UNEQUAL, _NOT_SMALL_AND_WHOLE, _EXTREME = 1, 2, 4, 8
 # Up to this total of whole weights, the grid that makes sums exact holds back little of a push.
@@ -102,13 +102,12 @@ def links_of(source: CompressedRows) -> Links:
     found, device = _survey(source), source.values.device
     out_weights = Buffer.empty(device, source.height, np.float64)
     if not found & _UNEQUAL:
-        one = transfer.write(np.ones(1, np.float32), device)
-        source = source._replace(values=one.restrided((source.entries,), (0,)))
+        source = with_one_value(source, transfer.write(np.ones(1, np.float32), device))
         _count_edges.over(source.height)(source.row_starts, out_weights)
         return Links(source, transposed(source), out_weights, whole=True)
     source = source._replace(values=transfer.converted(source.values, np.float64))
     source = _moderated(source) if found & _EXTREME else source
     ones = Buffer.empty(device, source.height, np.float32)
     transfer.fill(ones, 1)
-    multiply(tiled(source, numbered=False), ones, out_weights)
+    multiply(as_it_is(source), ones, out_weights)
     return Links(source, transposed(source), out_weights, not found & _NOT_SMALL_AND_WHOLE)
