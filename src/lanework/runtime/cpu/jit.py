@@ -19,6 +19,8 @@ _LIBRARY_NUMBERS = itertools.count()
 # it as fast as -O2 does, in a seventh of the time.
 _TIDYING = ("sroa", "instruction_combine", "simplify_cfg")
 _PASSES = ("sroa", "simplify_cfg", "instruction_combine", "loop_rotate", "loop_unroll", *_TIDYING)
+# -O3 copies a loop for each of its invariant branches, which takes seconds in a long program.
+_LONG_SOURCE = 40_000
 
 
 class Target(NamedTuple):
@@ -54,12 +56,12 @@ def _machine(target: Target) -> Any:
 
 
 def optimized(source: str, target: Target, scalar: bool = False) -> Any:
-    """Return a module after LLVM's passes: all of ``-O3``, if the code is `scalar`."""
+    """Return a module after LLVM's passes: all of ``-O3`` or ``-O2``, if the code is `scalar`."""
     machine, module = _machine(target), llvm.parse_assembly(source)
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
     if scalar:
-        options = llvm.create_pipeline_tuning_options(3)
+        options = llvm.create_pipeline_tuning_options(3 if len(source) < _LONG_SOURCE else 2)
         options.slp_vectorization = True
         builder = llvm.create_pass_builder(machine, options)
         builder.getModulePassManager().run(module, builder)
