@@ -11,12 +11,9 @@ import numpy as np
 
 from lanework.lang.types import Array
 from lanework.primitives.summation import widest_float
-from lanework.runtime import transfer
-from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
 from lanework.runtime.operation import operation, working_device
 from lanework.runtime.plan import planned
-from lanework.sparse.compressed import NUMBERS
 from lanework.sparse.operators import MatrixOperator, Operator
 from lanework.sparse.traits import Traits
 

@@ -10,7 +10,7 @@ import numpy as np
 from lanework.lang import atomic
 from lanework.lang.function import func
 from lanework.lang.intrinsics import index, unroll
-from lanework.lang.types import Array, Const, Scalar
+from lanework.lang.types import WARP, Array, Const, Scalar
 from lanework.linalg.scalars import divided, largest_part, multiply_add
 from lanework.primitives.summation import Summation
 from lanework.runtime import transfer
@@ -27,7 +27,7 @@ _LARGEST = 256
 _LARGEST_GUESS = 8
 _CANDIDATES = np.arange(2, _LARGEST_GUESS + 1)
 _SAMPLES = 2048
-# A size suits a matrix if its blocks are so full, and best if so many rows are like their block's first.
+# A size suits a matrix if its blocks are so full, and best if so many of their rows are alike.
 _FULL, _ALIKE = 0.55, 0.75
 # In a block whose rows and columns are scaled to 1, a pivot of so many roundings counts as zero.
 _ROUNDING = 16
@@ -91,7 +91,7 @@ def _exchange(lines: Array, first: int, second: int) -> None:
 
 @func
 def _gauss_jordan(block: Array, pivots: Array, sign: float) -> bool:
-    """Invert in place, or fail. With a `sign`, pivots are on the diagonal and must have that sign."""
+    """Invert in place, or fail. With a `sign`, the pivots are on the diagonal and must have it."""
     size, kind = len(block), block.dtype.type
     for k in range(size):
         best = k
@@ -122,6 +122,8 @@ def _invert_blocks(
 ) -> None:
     first, kind = index() * len(inverses), inverses.dtype.type
     size = min(len(inverses), len(pivots) - first)
+    if size <= 0:
+        return
     block = inverses[:size, first : first + size].T
     row_scales, column_scales = scales[0, first:], scales[1, first:]
     for i in range(size):
@@ -189,7 +191,9 @@ class BlockJacobi(Preconditioner):
         scales = Buffer.empty(device, (2, size), np.finfo(self.dtype).dtype)
         pivots, singular = Buffer.empty(device, size, np.int32), transfer.zeros(device, 1, np.int32)
         sign, blocks = float(traits.sign * self.symmetric), -(-size // self.block_size)
-        _invert_blocks.over(blocks)(A.rows, sign, self._inverses, scales, pivots, singular)
+        threads = 1 if device.tuning.serial_blocks else WARP
+        launch = _invert_blocks.blocks(-(-blocks // threads), threads)
+        launch(A.rows, sign, self._inverses, scales, pivots, singular)
         self.singular = int(transfer.read(singular)[0])
 
     @override

@@ -71,7 +71,7 @@ def _spectral_bound(A: MatrixOperator, inverse: Buffer, definite: bool) -> float
 
 
 class _Step(NamedTuple):
-    """One step from `current`. The iterate before that is `previous`, or zero if it is the `first`."""
+    """One step from `current`. The iterate before is `previous`, or zero in the `first` step."""
 
     r: Array
     inverse: Array

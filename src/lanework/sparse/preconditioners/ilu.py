@@ -36,7 +36,7 @@ from lanework.sparse.preconditioners.patterns import (
     symmetric_pattern,
 )
 from lanework.sparse.preconditioners.schedule import Schedule
-from lanework.sparse.preconditioners.triangular import Factored, Passage, Triangle
+from lanework.sparse.preconditioners.triangular import Factored, Passage, Triangle, require_few_rows
 from lanework.sparse.traits import Traits
 
 _ORDERINGS = ("auto", "natural", "multicolor")
@@ -47,8 +47,8 @@ _ROUNDING = 256
 _LOPSIDED = 16
 # Long rows reach across more levels, and need more colours.
 _COLORS, _MORE_COLORS, _LONG_ROW = 16, 64, 40
-# Colours pay where the natural order has more levels than this, unless they are as narrow as those of
-# a thin band, which it factorises almost exactly.
+# Colours pay where the natural order has more levels than this, unless they are as narrow as those
+# of a thin band, which it factorises almost exactly.
 _FEW_LEVELS, _NARROW = 128, 4
 
 
@@ -170,8 +170,8 @@ def _color(levels: Array, count: int, colors: Array) -> None:
 def _arrange(graph: CompressedRows, ordering: str) -> tuple[Arrangement, Buffer, str]:
     """Return where rows go, their colours, and the ordering that this is.
 
-    A colour is a level of the natural order, counted round and round. Few entries then change sides,
-    so the factors are nearly as good, and there are about as many levels as colours.
+    A colour is a level of the natural order, counted round and round. Few entries then change
+    sides, so the factors are nearly as good, and there are about as many levels as colours.
     """
     device, size = graph.columns.device, graph.height
     colors, serial = transfer.zeros(device, size, np.int32), device.tuning.serial_blocks
@@ -204,6 +204,7 @@ class IncompleteLU(Factored):
         if ordering not in _ORDERINGS:
             raise ValueError(f"ordering is one of {', '.join(_ORDERINGS)}, not {ordering!r}")
         self.dtype, self.symmetric = floating_type(A), traits.hermitian and traits.sign != 0
+        require_few_rows(A.shape[0])
         graph = symmetric_pattern(A.rows)
         (order, places, bounds), colors, self.ordering = _arrange(graph, ordering)
         lower, upper = split(graph, colors, order, self.dtype)

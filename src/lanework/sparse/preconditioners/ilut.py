@@ -26,13 +26,18 @@ from lanework.sparse.preconditioners.threshold.elimination import (
 )
 from lanework.sparse.preconditioners.threshold.matching import Matching, match
 from lanework.sparse.preconditioners.threshold.minimum_degree import minimum_degree
-from lanework.sparse.preconditioners.triangular import Factored, Passage, Triangle, starts_type
+from lanework.sparse.preconditioners.triangular import (
+    Factored,
+    Passage,
+    Triangle,
+    require_few_rows,
+    starts_type,
+)
 from lanework.sparse.traits import Traits
 
 _FILL_FACTOR = 20.0
 # While they grow and are rearranged, the factors are in memory up to three times.
 _SHARE_OF_MEMORY = 6
-_MOST_ROWS = 1 << 30
 
 
 def _inverse(order: Array) -> Array:
@@ -103,8 +108,7 @@ def _flaw(source: Source, matching: Matching, factors: Factors, complete: bool) 
 
 def _on_the_host(A: CompressedRows) -> tuple[Array, Array, Array]:
     """Return a matrix's arrays in the few types for which the serial code is compiled."""
-    if A.height > _MOST_ROWS:
-        raise Breakdown(f"a matrix of more than {_MOST_ROWS:,} rows is too large to factorise")
+    require_few_rows(A.height)
     kinds = np.int64, np.int32, np.promote_types(A.values.dtype, np.float64)
     starts, columns, values = (
         transfer.read(part).astype(kind, copy=False)

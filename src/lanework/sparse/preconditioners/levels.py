@@ -115,7 +115,7 @@ def _pass_in_turn(wave: _Wave, order: Array) -> None:
 
 
 def find_levels(graph: CompressedRows, colors: Buffer, count: int) -> tuple[Buffer, int]:
-    """Return each row's level in a symmetric pattern with so many colours, and how many there are."""
+    """Return each row's level in a symmetric pattern of `count` colours, and the depth."""
     device, size = colors.device, graph.height
     waiting, queue, levels = (Buffer.empty(device, size, np.int32) for _ in range(3))
     team = min(WARP, 1 << (graph.entries // max(size, 1)).bit_length())

@@ -129,7 +129,7 @@ def split(
 ) -> tuple[Triangle, Triangle]:
     """List the earlier and the later neighbours of each row of an order, with room for values.
 
-    The earlier ones ascend and the later descend, so that a substitution needs its latest result last.
+    The earlier ones ascend and the later descend, so a substitution needs its latest result last.
     """
     device = order.device
     lengths = transfer.zeros(device, (2, len(order) + 1), np.int32)

@@ -1,8 +1,8 @@
 """The launches that take rows level by level, where no block waits for another.
 
 A wide level is a launch. A run of narrow ones is a launch of one block, with a barrier after each.
-On a GPU a team of lanes takes a row, and on a CPU a thread takes a range of rows. A job has a method
-for either case, and gives the same bits by both:
+On a GPU a team of lanes takes a row, and on a CPU a thread takes a range of rows. A job has a
+method for either case, and gives the same bits by both:
 
 - ``job.alone(row)``;
 - ``job.together(row, inside, member, team)``, which whole warps call, with `inside` false where

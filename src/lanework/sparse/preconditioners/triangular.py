@@ -19,11 +19,12 @@ from lanework.primitives.summation import Summation
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import index_type
-from lanework.sparse.preconditioners import Preconditioner
+from lanework.sparse.preconditioners import Breakdown, Preconditioner
 from lanework.sparse.preconditioners.schedule import Schedule
 from lanework.sparse.products import finish_rows
 
 PIECE = 8
+_MOST_ROWS = 1 << 30
 
 
 class Triangle(NamedTuple):
@@ -32,6 +33,12 @@ class Triangle(NamedTuple):
     starts: Array
     columns: Array
     values: Array
+
+
+def require_few_rows(size: int) -> None:
+    """Refuse a matrix whose rows cannot be counted, twice over, in 32 bits."""
+    if size >= _MOST_ROWS:
+        raise Breakdown(f"a matrix of {_MOST_ROWS:,} rows or more is too large to factorise")
 
 
 def starts_type(entries: int) -> np.dtype[Any]:

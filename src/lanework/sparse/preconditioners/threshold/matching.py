@@ -33,8 +33,8 @@ _TINY = 2.0**-1000
 _VISITS = 4
 # A path that is longer than the shortest by no more than this will do.
 _NEAR_ENOUGH = _OCTAVE
-# Along a long path the duals can grow without bound. Scales so far from the equilibrating ones would
-# call entries small that are not.
+# Along a long path the duals can grow without bound. Scales so far from the equilibrating ones
+# would call entries small that are not.
 _WIDEST_CORRECTION = 40 * _OCTAVE
 _WIDEST_EXPONENT = 1000
 
@@ -194,7 +194,7 @@ def _shortest_path(
 
 @serial(checked=False)
 def _augment(problem: _Assignment, search: _Search, first: int, done: int) -> tuple[int, int]:
-    """Pair the free rows from `first` on for one slice. Return where to go on, and all work done."""
+    """Pair the free rows from `first` on for one slice. Return the next, and all work done."""
     work, allowed = int(done), _VISITS * (len(problem.costs) + 8 * len(problem.row_of))
     for root in range(first, len(problem.column_of)):
         if work - done > SLICE // 4:
