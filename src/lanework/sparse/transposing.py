@@ -22,6 +22,7 @@ from lanework.runtime.kernel import kernel
 _LEAST_PART = 1 << 14
 # So many entries ahead, a cursor is fetched; half as many ahead, the place that it points to.
 _AHEAD = 32
+_CACHED_ENTRIES = 1 << 19
 
 
 @func
@@ -65,10 +66,11 @@ def _scatter(source: Any, cursors: Array, rows: Array, values: Array, order: Arr
     row_starts, columns = source.row_starts, source.columns
     own, (entry, stop) = cursors[block_index()], _own_entries(columns, cursors)
     row = bisect(_starts_by, (row_starts, entry), np.int64(0), len(row_starts) - 1)
+    fetching = stop - _AHEAD if len(columns) > _CACHED_ENTRIES else 0
     while entry < stop:
         end = min(int(row_starts[row + 1]), stop)
         for k in range(entry, end):
-            if k + _AHEAD < stop:
+            if k < fetching:
                 prefetch(own, columns[k + _AHEAD])
                 soon = own[columns[k + _AHEAD // 2]]
                 for target in (rows, values, order):

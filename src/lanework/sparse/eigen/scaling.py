@@ -44,7 +44,7 @@ def survey(values: Buffer) -> Survey:
     """Look at some values, and refuse any that is not finite."""
     if not len(values):
         return Survey(0.0, True, False)
-    found = map_reduce(_extremes, (max, max), values, commutative=True)
+    found = map_reduce(_extremes, (np.maximum, np.maximum), values)
     greatest, below = (float(transfer.read(each)) for each in found)
     if greatest == math.inf:
         raise ValueError("A holds NaN or infinity")

@@ -194,7 +194,7 @@ class Iteration:
         self._nodes = _Nodes(links.out_weights, jumps, *wide, *narrow)
         self._state = Buffer.empty(device, _SCALARS, np.float64)
         self._flag = Buffer.empty(device, 1, np.int32)
-        self._pushing = Summation(device, size, 4)
+        self._pushing = Summation(device, size, 4, unrolled=device.tuning.serial_blocks)
         self._threads = device.tuning.streaming_threads
         self._record(as_it_is(links.incoming))
         # From x = 0 and r = 0, a plain step pushes the jumps.

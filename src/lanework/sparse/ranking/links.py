@@ -39,11 +39,15 @@ class Links(NamedTuple):
 
 
 @func
-def _findings(stored: Scalar, first: Scalar, small: Scalar) -> Scalar:
+def _differs(weight: Scalar, first: Scalar) -> Scalar:
+    return weight.dtype.type(weight != first)
+
+
+@func
+def _findings(stored: Scalar, small: Scalar) -> Scalar:
     weight = np.float64(stored)
     return (
         np.int32(not 0 <= weight < math.inf) * _INVALID
-        | np.int32((stored != first) | (weight == 0)) * _UNEQUAL
         | np.int32((weight != math.floor(weight)) | (weight > small)) * _NOT_SMALL_AND_WHOLE
         | np.int32((weight > _MODERATE) | (0 < weight < 1 / _MODERATE)) * _EXTREME
     )
@@ -55,8 +59,11 @@ def _survey(source: CompressedRows) -> int:
         raise TypeError(f"a graph's weights must be real, not {values.dtype}")
     if not source.entries:
         return 0
+    first = values[0]
+    if 0 < transfer.read(first) < math.inf and not transfer.read(map_reduce(_differs, np.maximum, values, first)):
+        return 0
     small = np.float64(min(_MOST_WHOLE_WEIGHT / source.entries, _MODERATE))
-    found = int(transfer.read(map_reduce(_findings, np.bitwise_or, values, values[0], small)))
+    found = int(transfer.read(map_reduce(_findings, np.bitwise_or, values, small)))
     if found & _INVALID:
         weights = transfer.read(values)
         entry = int(np.argmin((weights >= 0) & (weights < math.inf)))
@@ -65,7 +72,7 @@ def _survey(source: CompressedRows) -> int:
             "a graph's weights must be finite and not negative, but "
             f"A[{row}, {transfer.read(source.columns[entry])}] is {weights[entry]}"
         )
-    return found
+    return found | _UNEQUAL
 
 
 @kernel(checked=False)
