@@ -45,6 +45,7 @@ def error(ranks, expected):
     return abs(ranks - expected).sum()
 
 
+@pytest.mark.large
 def test_weights_and_personalization():
     A, jumps = skewed(20, 100, weighted=True), np.arange(20) % 3
     assert error(pagerank(A, personalization=jumps), exact(A, jumps=jumps)) < 1e-10
