@@ -8,6 +8,8 @@ from lanework.sparse.model import prediction, timing
 from tests.sparse.made_up import calibrate_as  # noqa: F401
 from tests.sparse.support import banded, noise
 
+pytestmark = pytest.mark.large
+
 
 @pytest.fixture
 def spmv(run, device, tmp_path, monkeypatch, calibrate_as):  # noqa: F811

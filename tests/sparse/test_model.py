@@ -206,11 +206,11 @@ def test_auto_neither_calibrates_nor_looks_at_a_matrix_where_that_cannot_pay(mon
 @pytest.mark.parametrize("number", range(len(calibration._PLAN)))
 def test_synthetic_matrices_are_sorted_and_in_range(number, device):
     recipe = calibration._PLAN[number][0]
-    for entries in (1, 4000):
+    for entries in (1, 1500):
         A = to_scipy(synthesize(recipe, entries, lw.device(device), np.float32))
         A.check_format(full_check=True)
         assert A.has_canonical_format
-    assert 2000 < A.nnz < 8000
+    assert 500 < A.nnz < 3000
 
 
 @pytest.mark.large

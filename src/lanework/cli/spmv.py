@@ -83,8 +83,8 @@ def _measure(
             continue
         row["bytes"] = converted.nbytes
         if not device.simulated:
-            row["measured"] = time_product(converted, _SECONDS_A_FORMAT)
-            row["error"] = row["predicted"] and seconds / row["measured"] - 1
+            row["measured"] = measured = time_product(converted, _SECONDS_A_FORMAT)
+            row["error"] = row["predicted"] and seconds / measured - 1
         del converted
     return formats
 

@@ -41,7 +41,7 @@ _PLAN = (
     (Recipe(6, "varied", 12, 3), (0.015, 0.8)),
     (Recipe(9, "varied", -1), (0.04, 0.7)),
     (Recipe(18, "varied", 400, skew=3), (0.004, 0.08, 0.8)),
-    (Recipe(36, "varied", 30, 3, block=2), (0.01, 0.5)),
+    (Recipe(36, "varied", 30, 3, block=3), (0.01, 0.5)),
     (Recipe(64, "varied", 60, 3, block=4), (0.0015, 0.05)),
     (Recipe(13, "heavy", -1, skew=2), (0.003, 0.05)),
     (Recipe(20, "heavy", -1, skew=6), (0.06, 0.9)),

@@ -162,7 +162,7 @@ def locality_of(source: CompressedRows, element_bytes: int, *, hasty: bool) -> L
     found = transfer.read(results)
     diagonals, *touched = (1 / found[:, _ON_DIAGONAL:]).mean(axis=0).tolist()
 
-    spans = [WARP, 8 * WARP, _NEAR // 4, _NEAR]
+    spans: list[float] = [WARP, 8 * WARP, _NEAR // 4, _NEAR]
     lacking = found[:, _DISTANCE] > np.array(spans)[:, None]
     shares = lacking.mean(axis=1).tolist()
     # A granule that comes just after its neighbour has been fetched ahead.
@@ -180,7 +180,9 @@ def locality_of(source: CompressedRows, element_bytes: int, *, hasty: bool) -> L
     misses = np.maximum(missed[1:] - first, 0)
     misses[_NEAR_SPANS - 1 :] = np.minimum(misses[_NEAR_SPANS - 1 :], unforeseen)
     return Locality(
-        *(tuple(touched[2 * order : 2 * order + 2]) for order in range(_ORDERS)),
+        along=(touched[0], touched[1]),
+        across=(touched[2], touched[3]),
+        apart=(touched[4], touched[5]),
         diagonals=diagonals,
         offsets=len(set(found[:, _OFFSET].tolist())),
         far=shares[_NEAR_SPANS - 1],

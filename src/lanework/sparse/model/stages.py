@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +40,8 @@ class Stage(NamedTuple):
         The sums that it finishes, and the terms that it goes through, padding included.
     extra
         What else a kernel spends time on: rows whose length a CPU mispredicts in ``csr`` and
-        ``coo``, long rows' entries in ``brcp``, and lines in ``brcv``.
+        ``coo``, columns to look up in ``sell``, long rows' entries in ``brcp``, values to load in
+        ``dia``, empty slots in ``bdia``, and lines in ``brcv``.
     chain
         The most terms that one thread adds up.
     waves
@@ -99,7 +99,7 @@ class Layouts:
     def _padding(self, lengths: NDArray[np.int64], height: int, pack: int = 1) -> float:
         """Return the slots for each entry, where so many rows are padded to their longest."""
         longest = -(-lengths.reshape(-1, height).max(axis=1) // pack) * pack
-        return float(height * longest.sum() / max(lengths.sum(), 1)) or 1.0
+        return height * int(longest.sum()) / max(int(lengths.sum()), 1) or 1.0
 
     def _waves(self, lengths: NDArray[np.int64], most: int) -> float:
         """A block holds its place until its longest row is done."""
@@ -160,19 +160,19 @@ class Layouts:
             stages += [tails._replace(nbytes=tails.nbytes + 2 * scattered, chain=chain), *join]
         return stages
 
-    @functools.cached_property
-    def _pack(self) -> int:
+    def _pack(self, run: int) -> int:
         A = self._matrix
-        return choose_pack(A.lengths, np.dtype(f"V{A.element_bytes}"), A.tuning)
+        return choose_pack(A.lengths, np.dtype(f"V{A.element_bytes}"), A.tuning, run) * run
 
     def sell(self) -> list[Stage]:
         """The long rows as ``csr``, then the others in sorted slices."""
         A, entries = self._matrix, self._matrix.entries - self._long
-        slots = entries * self._padding(np.sort(self._short), slice_height(A.tuning), self._pack)
+        pack = self._pack(A.run)
+        slots = entries * self._padding(np.sort(self._short), slice_height(A.tuning), pack)
         fetched = slots if A.tuning.serial_blocks else (slots + entries) / 2
-        nbytes = fetched * (A.value_bytes + (2 if A.paged else A.index_bytes))
+        nbytes = fetched * (A.value_bytes + (2 if A.paged else A.index_bytes) / A.run)
         nbytes += 2 * A.rows + self._y_bytes
-        decoded = slots * (A.paged and A.width > NARROW)
+        decoded = slots / A.run * (A.tuning.serial_blocks or (A.paged and A.width > NARROW))
         waves = self._waves(self._short, PIECE)
         stage = Stage("sell", nbytes, A.rows, slots, decoded, self._longest_short, waves)
         long = self._tiles("csr", A.lengths.long_rows, self._long, 1) if self._long else []
@@ -182,7 +182,7 @@ class Layouts:
         """Perhaps x in a new order, then sorted pieces, their join, and the rows' order again."""
         A, lengths = self._matrix, self._matrix.lengths
         pieces = int(lengths.counts[1:].sum()) + lengths.long_pieces
-        slots = A.entries + int(lengths.counts @ (-_SIZES % self._pack))
+        slots = A.entries + int(lengths.counts @ (-_SIZES % self._pack(1)))
         entry_bytes = A.value_bytes + (2 if A.width <= NARROW else A.index_bytes)
         nbytes = slots * entry_bytes + pieces * (1 + A.element_bytes)
         stage = Stage("brcp", nbytes, pieces, slots, self._long, min(lengths.longest, PIECE))

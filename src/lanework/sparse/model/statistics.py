@@ -18,7 +18,7 @@ from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.formats import diagonals
 from lanework.sparse.formats.bands import Cut, choose_cut
 from lanework.sparse.formats.block_diagonals import explodes
-from lanework.sparse.formats.columns import NARROW, WINDOW, find_pages
+from lanework.sparse.formats.columns import NARROW, WINDOW, find_pages, find_runs
 from lanework.sparse.formats.csr import rows_before
 from lanework.sparse.formats.lengths import Lengths, row_lengths
 from lanework.sparse.formats.lines import plan_lines
@@ -33,6 +33,8 @@ _MIRROR_PROBES = 256
 _DOUBT = 1.3
 # A band has at most so many slots in ``bdia`` for each entry.
 _BANDED = 2.5
+# Along a band, a warp touches more sectors of x than this for each entry.
+_SHARED = 0.1
 # Rows of at least this length may be worth a shared list of columns.
 _BLOCKY = 8
 # A window's pages are likely to be few if no more than this share of its reads of x are new.
@@ -40,9 +42,9 @@ _PAGED = 0.15
 
 
 class Planes(NamedTuple):
-    """Of the whole diagonals that ``dia`` would have, so many are `stored`, or else `mirrored`."""
+    """Of the whole `diagonals` of ``dia``, so many are `stored`, or else `mirrored`."""
 
-    count: int
+    diagonals: int
     stored: int
     mirrored: int
 
@@ -57,8 +59,8 @@ class Statistics:
         The sizes of an element of x or of the result, of a value as it is stored, and of a column.
     windows
         The lengths of the rows in some windows of ``sell``.
-    paged
-        Whether ``sell`` can keep columns in 16 bits.
+    paged, run
+        Whether ``sell`` can keep columns in 16 bits, and how many entries share one.
     hot
         The share of the entries that are in the most used columns, if ``brcp`` would ask.
     planes
@@ -77,6 +79,7 @@ class Statistics:
     windows: NDArray[np.int64]
     locality: Locality
     paged: bool
+    run: int
     hot: float
     cut: Cut
     planes: Planes | None
@@ -155,9 +158,11 @@ def _refuses_bdia(source: CompressedRows, locality: Locality) -> bool:
 
 
 def _may_share_lists(windows: NDArray[np.int64], locality: Locality) -> bool:
-    """Say whether rows come in runs of one length, as a node's unknowns do, and make no band."""
+    """Say whether rows come in runs of one length, as a node's unknowns do, and share their columns."""
     repeats = np.count_nonzero((windows[:, 1:] == windows[:, :-1]) & (windows[:, 1:] >= _BLOCKY))
-    return bool(repeats > 0.4 * windows.size) and WARP * locality.diagonals > _BANDED
+    return bool(repeats > 0.4 * windows.size) and (
+        WARP * locality.diagonals > _BANDED or locality.across[0] < _SHARED
+    )
 
 
 def statistics_of(source: CompressedRows, *, hasty: bool = False) -> Statistics:
@@ -196,6 +201,7 @@ def statistics_of(source: CompressedRows, *, hasty: bool = False) -> Statistics:
         windows,
         locality,
         paged,
+        run=find_runs(source, lengths)[0] if large else 1,
         hot=_hot_share(source, locality),
         cut=Cut(1, False, 1.0) if refusals["brcv"] else choose_cut(source),
         planes=planes,
