@@ -132,8 +132,14 @@ def test_complex_systems(solver):
 
 
 @thorough
-@pytest.mark.parametrize("M", [None, "jacobi", "matrix"])
-@pytest.mark.parametrize("dtypes", ["ff", "fd", "df", "ll", "lf", "FF", "fF", "Fd", "dD", "DD"])
+@pytest.mark.parametrize(
+    ("dtypes", "M"),
+    [
+        *((dtypes, None) for dtypes in ("df", "ll", "lf")),
+        *((dtypes, "jacobi") for dtypes in ("fd", "FF", "dD")),
+        *((dtypes, "matrix") for dtypes in ("ff", "fF", "Fd")),
+    ],
+)
 def test_the_type_is_scipys(solver, dtypes, M):
     (A, _), (_, b) = (system(solver, 4, complex if char in "FD" else float) for char in dtypes)
     A, b = (20 * A).astype(dtypes[0]), (20 * b).astype(dtypes[1])

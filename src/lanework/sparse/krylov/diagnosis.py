@@ -13,7 +13,7 @@ from lanework.runtime.operation import working_device
 from lanework.sparse.operators import Operator, widened
 from lanework.sparse.traits import is_hermitian
 
-NOT_IN_RANGE = "the matrix is singular or nearly so, and b is not in its range"
+NOT_IN_RANGE = "the matrix is too ill-conditioned, or singular with b not in its range"
 
 
 def _precision(A: Operator) -> np.dtype[Any]:
