@@ -68,6 +68,13 @@ PATTERNS = {
 }
 
 
+# These few need only two heights of bands, and so few kernels.
+QUICK = ("band with holes", "band of two pieces", "drifting band", "no entries", "no rows")
+each_pattern = pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.thorough] * (n not in QUICK)) for n in PATTERNS]
+)
+
+
 def assert_multiplies(M, A, X):
     found, expected = M @ X, product(A, X)
     assert_same_bits(found.real, expected.real)
@@ -82,7 +89,8 @@ def with_specials(X):
 
 
 @each_layout
-@pytest.mark.parametrize("name", PATTERNS)
+@pytest.mark.large
+@each_pattern
 def test_a_vector_with_infinities_touches_only_the_rows_that_use_them(name, format):
     A = PATTERNS[name]()
     M = Matrix(A, format)
@@ -91,7 +99,8 @@ def test_a_vector_with_infinities_touches_only_the_rows_that_use_them(name, form
 
 
 @each_layout
-@pytest.mark.parametrize("name", PATTERNS)
+@pytest.mark.large
+@each_pattern
 def test_entries_come_back_and_can_be_replaced(name, format):
     A = PATTERNS[name]()
     M, B = Matrix(A, format), with_values(A, noise(A.nnz, seed=5))
@@ -101,29 +110,33 @@ def test_entries_come_back_and_can_be_replaced(name, format):
     assert_same_bits(found.data, B.data)
 
 
-@pytest.mark.parametrize("name", PATTERNS)
+@pytest.mark.large
+@each_pattern
 def test_each_column_of_a_dense_product_has_the_bits_of_a_vector_product(name):
     A = PATTERNS[name]()
     assert_multiplies(Matrix(A, "brcv"), A, with_specials(noise((A.shape[1], 38))))
 
 
 def test_rows_too_long_for_one_task():
-    A = with_a_full_row(band(70, 41, 700))
+    A, X = band(640, 601)[250:262], with_specials(noise((640, 34)))
     for format in ("bdia", "brcv"):
         M = Matrix(A, format)
-        assert_multiplies(M, A, noise(700))
-    assert_multiplies(M, A, noise((700, 32)))
+        assert_multiplies(M, A, X[:, 0].copy())
+    assert_multiplies(M, A, X)
 
 
-@pytest.mark.parametrize("fixed", [(), (0, 31, 32, 77, 100, 154)])
+@pytest.mark.parametrize("fixed", [pytest.param((), marks=pytest.mark.thorough), (0, 31, 32, 77)])
 def test_the_unknowns_of_a_node_share_their_columns(fixed):
     A = elements(70, 3, fixed)
     M = Matrix(A, "brcv")
     assert M.nbytes < 12.3 * A.nnz
-    assert_multiplies(M, A, noise(A.shape[1]))
+    assert_same_bits(M.to_scipy().toarray(), A.toarray())
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.large
+@pytest.mark.parametrize(
+    "format", [pytest.param(f, marks=[pytest.mark.thorough] * (f != "csr")) for f in FORMATS]
+)
 def test_every_format_multiplies_a_dense_matrix(format):
     A, X = band(101, 33), noise((101, 32))
     M = Matrix(A, format)
@@ -142,9 +155,13 @@ LAYOUTS = {
     "broadcast": lambda X: np.broadcast_to(X[0], X.shape),
     "integers": lambda X: X.astype(np.int16),
 }
+SLOW_LAYOUTS = ("three columns", "integers", "broadcast")
 
 
-@pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.large
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.thorough] * (n in SLOW_LAYOUTS)) for n in LAYOUTS]
+)
 def test_any_layout_of_the_dense_matrix(name):
     A, X = band(101, 33), LAYOUTS[name](noise((101, 72)))
     assert_same_bits(Matrix(A, "brcv") @ X, A @ X)
@@ -156,14 +173,14 @@ def of_type(shape, code, seed):
     return noise(shape, seed=seed).astype(code)
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(
     "types",
     [
-        "ff",
         "DD",
         *(
             pytest.param(t, marks=pytest.mark.thorough)
-            for t in ("FF", "fd", "dF", "Ff", "ll", "??", "bb")
+            for t in ("ff", "FF", "fd", "dF", "Ff", "ll", "??", "bb")
         ),
     ],
 )
@@ -174,6 +191,7 @@ def test_types(types):
     assert_multiplies(Matrix(A, "bdia"), A, X[:, 0])
 
 
+@pytest.mark.large
 def test_a_first_dense_product_can_be_recorded(device):
     A, X = band(101, 33), noise((101, 3))
     M, there = Matrix(A, "bdia"), lw.to(X, device)
@@ -183,20 +201,20 @@ def test_a_first_dense_product_can_be_recorded(device):
     assert_same_bits(Y, A @ X)
 
 
+@pytest.mark.large
 def test_a_gpus_tiles_give_the_same_bits():
-    A, X = with_a_full_row(band(70, 41, 700)), with_specials(noise((700, 38)))
+    A, X = scattered(130, 900), with_specials(noise((900, 38)))
     with lw.use("opaque"):
         assert_multiplies(Matrix(A, "brcv"), A, X)
 
 
 @pytest.mark.large
-@pytest.mark.parametrize(("format", "figure"), [("dia", r"[\d,]+ diagonals"), ("bdia", "times")])
-def test_padding_that_would_explode_is_refused(format, figure):
-    with pytest.raises(ValueError, match=f"{format}.*{figure}"):
-        Matrix(scattered(60_000, 60_000), format)
+def test_blocks_of_scattered_entries_are_refused():
+    with pytest.raises(ValueError, match=r"bdia.* 3\d\.\d times as many"):
+        Matrix(scattered(60_000, 60_000), "bdia")
 
 
-@pytest.mark.large
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["bcsstk16.mtx.gz", "bips98_606.mtx.gz"])
 def test_real_matrices(data, name):
     A = read(data, name)

@@ -46,6 +46,7 @@ STENCILS = {
 }
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("name", STENCILS)
 def test_each_kind_of_plane(name):
     make, row_bytes = STENCILS[name]
@@ -58,16 +59,35 @@ def test_each_kind_of_plane(name):
         assert_same_bits(found.data, A.data)
 
 
-@pytest.mark.parametrize("count", [9, 33, 70])
+def test_mirrored_planes_on_either_kind_of_schedule(device):
+    A, x = gallery.poisson(11, variable=True), noise(11**3)
+    M = Matrix(A, "dia")
+    assert_same_bits(M @ x, A @ x)
+    assert_same_bits(M.to_scipy().data, A.data)
+    if device == "sim":
+        assert Matrix(A, "dia", "sim:cpu").nbytes == M.nbytes < 5 * x.nbytes
+
+
+def test_padding_that_would_explode_is_refused():
+    rows = np.arange(4000)
+    A = scipy.sparse.csr_array((np.ones(4000), (10 * rows, 9 * rows)), shape=(40_000, 40_000))
+    with pytest.raises(ValueError, match=r"dia: it has 4,000 diagonals.* 160,000,000"):
+        Matrix(A, "dia")
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("count", [9, pytest.param(33, marks=pytest.mark.thorough), 70])
 def test_more_diagonals_than_a_mask_has_bits(count):
     assert_multiplies_as_scipy(banded(150, 150, np.arange(count) * 2 - count), "dia")
 
 
+@pytest.mark.large
 def test_a_matrix_made_for_one_device_multiplies_on_another():
     A, x = symmetric_with_few_values(), noise(4096)
     assert_same_bits(Matrix(A, "dia", "opaque") @ x, A @ x)
 
 
+@pytest.mark.large
 def test_an_update_may_end_a_constant_diagonal_or_the_symmetry():
     A, x = gallery.poisson(16), noise(4096)
     M = Matrix(A, "dia")
@@ -76,6 +96,7 @@ def test_an_update_may_end_a_constant_diagonal_or_the_symmetry():
         assert_same_bits(M @ x, B @ x)
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("dtype", [np.complex128, pytest.param("F", marks=pytest.mark.thorough)])
 def test_complex_diagonals_are_constant_only_if_both_parts_are(dtype):
     rows, x = 4096, noise(4096).astype(dtype)

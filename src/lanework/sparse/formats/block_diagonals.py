@@ -16,6 +16,7 @@ from lanework.lang.types import WARP, Array, Const, Scalar
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows
+from lanework.sparse.formats import Finished
 from lanework.sparse.formats.lines import ROWS, Lines, build_lines, plan_lines
 
 MOST_PADDING = 8
@@ -61,7 +62,7 @@ class _Totals(NamedTuple):
         task = self.A.partial + row // WARP
         total = self.A.row_total(task, lane(), self.x, self.kind, self.batch)
         if self.finished is not None and self.A.tasks[task, ROWS] == 0:
-            total = self.finished[min(row, len(self.finished) - 1)]
+            total = Finished(self.finished).total(row)
         return total
 
 

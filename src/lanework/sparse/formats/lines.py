@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanework.lang import warp
+from lanework.lang import atomic, warp
 from lanework.lang.block import pairwise
 from lanework.lang.function import func
 from lanework.lang.intrinsics import (
@@ -32,7 +32,6 @@ from lanework.lang.intrinsics import (
     unroll,
 )
 from lanework.lang.types import WARP, Array, Const, Scalar
-from lanework.primitives import reductions
 from lanework.primitives.grids import next_power_of_two
 from lanework.primitives.radix.schedule import sort_pairs
 from lanework.primitives.scans import cumsum
@@ -228,19 +227,18 @@ def merged(source: CompressedRows, top: int, rows: int, piece: int, slope: int) 
 
 
 @kernel(checked=False)
-def _measure_bands(
-    row_starts: Array, tops: Array, height: int, together: int, sizes: Array
-) -> None:
-    """Find each band's number of pieces, that of its tasks with partial sums, and a key."""
+def _measure_bands(row_starts: Array, tops: Array, height: int, sizes: Array, most: Array) -> None:
+    """Find each band's number of tasks with partial sums, its key, and the `most` pieces of any."""
     top, bottom = _band(row_starts, tops, height, index())
     longest = 0
     for row in range(top, bottom):
         longest = max(longest, int(row_starts[row + 1]) - int(row_starts[row]))
     pieces = -(-longest // PIECE)
-    sizes[0, index()] = pieces
-    sizes[1, index()] = -(-pieces // MOST_PIECES) if pieces > MOST_PIECES else 0
-    rank = -(-longest // 4) if pieces <= MOST_PIECES else 0
-    sizes[2, index()] = index() // together << 8 | 255 - rank
+    if pieces > 1 and min(pieces, MOST_PIECES + 1) > atomic.load(most, 0):
+        atomic.max(most, 0, np.int32(min(pieces, MOST_PIECES + 1)))
+    cut = pieces > MOST_PIECES
+    sizes[0, index()] = -(-pieces // MOST_PIECES) if cut else 0
+    sizes[1, index()] = index() // _SORTED_TOGETHER << 8 | 255 - (0 if cut else -(-longest // 4))
 
 
 @func
@@ -262,7 +260,7 @@ def _list_tasks(
 ) -> None:
     band = index() if order is None else int(order[index()])
     top, bottom = _band(row_starts, tops, height, band)
-    parts = int(sizes[1, band])
+    parts = int(sizes[0, band])
     tasks[len(tasks) - len(ends) + index()] = top, 0 if parts else bottom - top, 0, 1
     for part in range(parts):
         tasks[ends[band] - parts + part] = top, bottom - top, part, parts
@@ -396,15 +394,14 @@ def plan_lines(
     """
     device = source.row_starts.device
     bands = -(-source.height // height) if tops is None else len(tops)
-    sizes = Buffer.empty(device, (3, bands), np.int64)
-    _measure_bands.over(bands)(source.row_starts, tops, height, _SORTED_TOGETHER, sizes)
-    pieces = int(transfer.read(reductions.max(sizes[0], device=device))) if bands else 1
-    ends = cumsum(sizes[1], device=device) if pieces > MOST_PIECES else sizes[1]
+    sizes, most = Buffer.empty(device, (2, bands), np.int64), transfer.zeros(device, 1, np.int32)
+    _measure_bands.over(bands)(source.row_starts, tops, height, sizes, most)
+    pieces = int(transfer.read(most)[0])
+    ends = cumsum(sizes[0], device=device) if pieces > MOST_PIECES else sizes[0]
     partial = int(transfer.read(ends[-1:])[0]) if pieces > MOST_PIECES else 0
     tasks = Buffer.empty(device, (partial + bands, 4), index_type(max(source.shape)))
-    order = (
-        sort_pairs(sizes[2], (bands // _SORTED_TOGETHER).bit_length() + 8)[1] if by_length else None
-    )
+    bits = (bands // _SORTED_TOGETHER).bit_length() + 8
+    order = sort_pairs(sizes[1], bits)[1] if by_length else None
     _list_tasks.over(bands)(source.row_starts, tops, height, sizes, ends, order, tasks)
     pieces = min(max(pieces, 1), MOST_PIECES)
     counts = Buffer.empty(device, len(tasks) * pieces + 1, index_type(source.entries))
