@@ -63,8 +63,8 @@ def _calibrate(device: str, afresh: bool) -> None:
 
 def compare(machine: Machine, sample: suite.Sample) -> Row:
     import lanework as lw
+    from lanework.runtime.tools.timing import seconds_of
     from lanework.sparse import Matrix, predict
-    from lanework.sparse.model.timing import seconds_of
 
     _calibrate(machine.device, not machine.quick)
     A = sample.build()

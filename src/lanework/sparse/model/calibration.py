@@ -12,6 +12,7 @@ import scipy.optimize
 from lanework.primitives.summation import widest_float
 from lanework.runtime.device import Device
 from lanework.runtime.settings import Settings, applied
+from lanework.runtime.tools.timing import seconds_of
 from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.formats import FORMATS
 from lanework.sparse.matrix import Matrix
@@ -19,7 +20,7 @@ from lanework.sparse.model.costs import Coefficients, Own, Products, Vector, con
 from lanework.sparse.model.stages import Stage, stages_of
 from lanework.sparse.model.statistics import Statistics, statistics_of
 from lanework.sparse.model.synthetic import Recipe, synthesize
-from lanework.sparse.model.timing import seconds_of, time_product, time_recorded
+from lanework.sparse.model.timing import time_product, time_recorded
 
 _BUDGET = 3e-3
 # The Python of a call is lost in a product that takes longer than this.

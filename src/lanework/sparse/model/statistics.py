@@ -158,7 +158,7 @@ def _refuses_bdia(source: CompressedRows, locality: Locality) -> bool:
 
 
 def _may_share_lists(windows: NDArray[np.int64], locality: Locality) -> bool:
-    """Say whether rows come in runs of one length, as a node's unknowns do, and share their columns."""
+    """Say whether runs of rows have one length and share their columns, as a node's rows do."""
     repeats = np.count_nonzero((windows[:, 1:] == windows[:, :-1]) & (windows[:, 1:] >= _BLOCKY))
     return bool(repeats > 0.4 * windows.size) and (
         WARP * locality.diagonals > _BANDED or locality.across[0] < _SHARED

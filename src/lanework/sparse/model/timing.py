@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import time
 from collections.abc import Callable
 
 import numpy as np
@@ -14,21 +13,13 @@ from lanework.runtime.device import Device
 from lanework.runtime.operation import operation
 from lanework.runtime.settings import Settings, applied
 from lanework.runtime.step import record
+from lanework.runtime.tools.timing import seconds_of
 from lanework.sparse.matrix import Matrix
 from lanework.sparse.products import multiply
 
 _SHORTEST_SAMPLE = 5e-4
 _FEWEST_SAMPLES = 3
 _RECORDED = 8
-
-
-def seconds_of(device: Device, work: Callable[[], object]) -> float:
-    """Return the time on the host's clock until a device has done what a function queues."""
-    device.synchronize()
-    start = time.perf_counter()
-    work()
-    device.synchronize()
-    return time.perf_counter() - start
 
 
 def _seconds_each(device: Device, repeat: Callable[[int], object], budget: float) -> float:
