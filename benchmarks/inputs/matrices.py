@@ -102,37 +102,3 @@ def stencil(size: int, points: int, variable: bool, /) -> Problem:
 def stencils(sizes: Iterable[int]) -> list[Problem]:
     kinds = [(7, False), (7, True), (27, False), (27, True)]
     return [stencil(size, points, variable) for size in sizes for points, variable in kinds]
-
-
-def banded(rows: int, width: int) -> Problem:
-    def build() -> Any:
-        values = np.random.default_rng(0).uniform(-1, 1, (width, rows))
-        return scipy.sparse.dia_array((values, np.arange(width) - width // 2), (rows, rows)).tocsr()
-
-    return Problem(f"band {width} n={rows}", build)
-
-
-def unstructured(rows: int) -> Problem:
-    lengths = np.random.default_rng(1).integers(1, 32, rows)
-    return Problem(f"unstructured n={rows}", partial(_random_columns, lengths))
-
-
-def huge_row(rows: int) -> Problem:
-    """Tridiagonal, but for one full row."""
-
-    def build() -> Any:
-        A = banded(rows, 3).build()
-        full = scipy.sparse.csr_array(np.random.default_rng(1).uniform(-1, 1, (1, rows)))
-        return scipy.sparse.vstack([A[: rows // 2], full, A[rows // 2 + 1 :]], format="csr")
-
-    return Problem(f"huge row n={rows}", build)
-
-
-def _random_columns(lengths: np.ndarray) -> Any:
-    random, rows = np.random.default_rng(0), len(lengths)
-    row_starts = np.concatenate([[0], np.cumsum(lengths)])
-    values, columns = (
-        random.uniform(-1, 1, row_starts[-1]),
-        random.integers(0, rows, row_starts[-1]),
-    )
-    return scipy.sparse.csr_array((values, columns, row_starts), (rows, rows))
