@@ -207,7 +207,7 @@ class Arnoldi(Search):
     def _on_device(self, host: NDArray[Any]) -> Buffer:
         return transfer.write(np.array(host.real if self._real else host, order="C"), self.device)
 
-    def _stored(self, coefficients: NDArray[np.complex128]) -> NDArray[np.complex128]:
+    def _stored(self, coefficients: NDArray[np.complex128]) -> Any:
         """Turn coefficients of unit vectors, along the last axis, into those of the stored ones."""
         shrinks = transfer.read(self._basis.shrinks)[: coefficients.shape[-1]]
         return coefficients.real * shrinks + 1j * (coefficients.imag * shrinks)

@@ -79,15 +79,15 @@ class Components:
             return None
         return scipy.sparse.coo_array((values, A.coords), A.shape), exponents
 
-    def seed(self, x: NDArray[Any], y: NDArray[Any], value: complex) -> NDArray[Any]:
+    def seed(self, x: NDArray[Any], y: NDArray[Any] | None) -> NDArray[Any]:
         """Return the part of an eigenvector `x` of `within` that extends to one of the matrix.
 
-        `y` is its product over the `value`, or None if that is 0. The part lies in those components
+        `y` is its product over the eigenvalue, or None if that is 0. The part lies in those components
         that have the eigenvalue, and to which no other such component leads.
         """
         weights, errors = (
             np.bincount(self._labels, _sizes(each), self._count)
-            for each in (x, y - x if value else 0 * x)
+            for each in (x, 0 * x if y is None else y - x)
         )
         errors = np.divide(errors, weights, out=np.full(self._count, np.inf), where=weights > 0)
         holds = errors <= max(_OWN_RESIDUAL, 2 * errors.min())

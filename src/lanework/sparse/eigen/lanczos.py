@@ -152,9 +152,10 @@ class Lanczos(Search):
 
     @override
     def vector(self, ritz: Ritz) -> Buffer:
-        coefficients, kept = ritz.coefficients, self._vectors.kept
+        kept: Buffer = self._vectors.kept
+        coefficients = ritz.coefficients
         if len(coefficients) <= len(kept):
-            x = self._vectors.product
+            x: Buffer = self._vectors.product
             _combine.over(len(x))(kept, transfer.write(coefficients, self.device), x)
             return x
         self._begin(again=True)

@@ -287,19 +287,21 @@ class _Task:
         """Find the eigenvalue without the entries between components, and then its vector."""
         problem, device = self.problem, working_device()
         if not components.within.nnz:
-            x = components.seed(np.ones(len(self._start), self._dtype), None, 0)
+            x = components.seed(np.ones(len(self._start), self._dtype), None)
             return _Found(0j, self._unit(transfer.write(x, device)), 0.0, None)
         within = self._scaled(MatrixOperator(components.within))
         inner = dataclasses.replace(problem, A=within, faster=None)
         found = self._finish(inner, Arnoldi(inner, self._start))
         problem.products = inner.products
         if found.failure:
-            return found
+            return found._replace(
+                residual=unit_vectors.measured(problem.A, found.vector, found.value)[1]
+            )
         x, y = (
             transfer.read(v) for v in (found.vector, unit_vectors.product(within, found.vector))
         )
         y /= found.value if x.dtype.kind == "c" else found.value.real
-        start = self._as_start(transfer.write(components.seed(x, y, found.value), device))
+        start = self._as_start(transfer.write(components.seed(x, y), device))
         return self._finish(problem, Arnoldi(problem, start, found.value), found.value)
 
     def _vanishing_power(self, steps: int) -> _Found | None:

@@ -46,4 +46,4 @@ def greatest_eigenpair(diagonal: Array, beside: Array, pivots: Array, vector: Ar
         length = math.sqrt(sum(each * each for each in vector))
         for k in range(size):
             vector[k] /= length
-    return (low + high) / 2
+    return float(low + high) / 2

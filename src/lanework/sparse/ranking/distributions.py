@@ -54,7 +54,7 @@ def as_distribution(personalization: Buffer | None, size: int) -> Buffer:
 
 @func
 def _rank(i: int, inside: bool, base: Array, x: Array, residual: Array) -> tuple[Scalar, Scalar]:
-    rank = np.float64(0)
+    rank: Scalar = np.float64(0)
     if inside:
         # To clip a negative rank takes as much from the error as scaling can then add to it.
         base[i] = rank = max(0.0, base[i] + (x[i] + residual[i]))

@@ -191,7 +191,9 @@ class Iteration:
         self.passes, self.bound = 0, math.inf
         wide, narrow = (transfer.zeros(device, (3, size), kind) for kind in ("f8", "f4"))
         self.x, self.residual = wide[0], wide[1]
-        self._nodes = _Nodes(links.out_weights, jumps, *wide, *narrow)
+        self._nodes = _Nodes(
+            links.out_weights, jumps, *(block[k] for block in (wide, narrow) for k in range(3))
+        )
         self._state = Buffer.empty(device, _SCALARS, np.float64)
         self._flag = Buffer.empty(device, 1, np.int32)
         self._pushing = Summation(device, size, 4, unrolled=device.tuning.serial_blocks)

@@ -60,7 +60,9 @@ def _survey(source: CompressedRows) -> int:
     if not source.entries:
         return 0
     first = values[0]
-    if 0 < transfer.read(first) < math.inf and not transfer.read(map_reduce(_differs, np.maximum, values, first)):
+    if 0 < transfer.read(first) < math.inf and not transfer.read(
+        map_reduce(_differs, np.maximum, values, first)
+    ):
         return 0
     small = np.float64(min(_MOST_WHOLE_WEIGHT / source.entries, _MODERATE))
     found = int(transfer.read(map_reduce(_findings, np.bitwise_or, values, small)))

@@ -139,7 +139,7 @@ def _after_blanks(text: Array, at: int) -> int:
 # No loop passes the newline in which the text ends, and `table` has a row for each newline.
 @serial(checked=False)
 def _parse(text: Array, wholes: int, separator: int, powers: Array, table: Array) -> int:
-    at, rows = np.int64(0), 0
+    at, rows = 0, 0
     while at < len(text):
         at = _after_blanks(text, at)
         if text[at] != _NEWLINE and text[at] != _RETURN:

@@ -227,7 +227,8 @@ def _read_named(path: FilePath, layout: Layout) -> Edges:
     nodes, ranks = np.unique(_as_nodes(names), return_inverse=True)
     _warn_of_twins(path, nodes)
     ranks = ranks.astype(np.int32 if len(nodes) < 2**31 else np.int64)
-    return Edges(nodes, *ranks[places], np.concatenate(weights) if weights else None)
+    sources, targets = ranks[places]
+    return Edges(nodes, sources, targets, np.concatenate(weights) if weights else None)
 
 
 def _as_nodes(names: list[str]) -> NDArray[Any]:
