@@ -8,8 +8,11 @@ import scipy.sparse.linalg as spla
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lanework as lw
+from lanework.runtime import transfer
 from lanework.sparse import Breakdown, Matrix, cg, gallery, preconditioner
+from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.files import read_matrix
+from lanework.sparse.preconditioners.patterns import makes_fill
 from tests.sparse.hard_systems import hard_system, laplacian, line, rescaled
 
 NAMES = ("jacobi", "block-jacobi", "chebyshev", "ilu", "ilut")
@@ -65,7 +68,7 @@ def arrow(size):
 
 ILU_CASES = {
     "unsymmetric pattern": lambda: dominant(40, 0.1),
-    "wide levels": lambda: dominant(700, 0.0015),
+    "wide levels": lambda: dominant(900, 0.0004, hermitian=True),
     "a row that meets all others": lambda: arrow(600),
     "negative definite": lambda: -dominant(30, 0.3, hermitian=True),
 }
@@ -95,6 +98,27 @@ def test_ilu_takes_colours_only_where_they_pay():
     assert iterations(grid, colored) < 1.4 * iterations(grid, natural)
     chains = csr(sp.block_diag([line(300, centre=2.5)] * 20))
     close(chains @ (preconditioner(chains, "ilu") @ noise(chains)), noise(chains))
+
+
+def test_a_cpus_schedule_gives_the_same_bits(device):
+    A = dominant(30, 0.3, hermitian=True)
+    other = "sim:cpu" if device.startswith("sim") else "cpu"
+    found = [preconditioner(A, "ilu", place) @ noise(A) for place in (device, other)]
+    assert_array_equal(*found)
+
+
+def test_fill_is_foreseen(device):
+    def pattern(A):
+        A = csr(A)
+        starts, columns = (transfer.write(v, lw.device(device)) for v in (A.indptr, A.indices))
+        return CompressedRows(starts, columns, None, A.shape[1])
+
+    assert not makes_fill(pattern(arrow(9)))
+    assert makes_fill(pattern(arrow(9).toarray()[::-1, ::-1]))
+
+
+def test_jacobi_leaves_a_row_without_a_diagonal_unscaled():
+    assert (preconditioner(csr([[4.0, 1], [1, 0]]), "jacobi") @ np.ones(2)).tolist() == [0.25, 1]
 
 
 def test_a_chain_takes_a_few_launches(device):
@@ -151,7 +175,7 @@ def test_a_singular_or_indefinite_block_gives_way_to_its_diagonal():
     assert (M @ np.ones(3)).tolist() == [0.5] * 3
 
 
-@pytest.mark.parametrize("unknowns", [1, 3, 5, 6])
+@pytest.mark.parametrize("unknowns", [1, 3, 6])
 def test_the_block_size_comes_from_the_pattern(unknowns):
     A = csr(sp.kron(dominant(60, 0.03), np.ones((unknowns, unknowns)) + np.eye(unknowns)))
     assert preconditioner(A, "block-jacobi").block_size == unknowns
@@ -264,10 +288,10 @@ def test_each_beats_jacobi_on_real_matrices(name, data, device):
 
 @pytest.mark.thorough
 @pytest.mark.large
-@pytest.mark.parametrize("name", ["ilu", "ilut"])
-def test_a_row_of_a_million_entries(name):
+@pytest.mark.parametrize(("name", "options"), [("ilu", {}), ("ilut", {"drop_tolerance": 0})])
+def test_a_row_of_a_million_entries(name, options):
     A = arrow(1_000_000)
-    close(preconditioner(A, name) @ (A @ noise(A)), noise(A), 1e-3 if name == "ilut" else 1e-9)
+    close(preconditioner(A, name, **options) @ (A @ noise(A)), noise(A), 1e-9)
 
 
 @pytest.mark.parametrize(

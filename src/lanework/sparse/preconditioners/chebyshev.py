@@ -66,7 +66,7 @@ def _spectral_bound(A: MatrixOperator, inverse: Buffer, definite: bool) -> float
     if not math.isfinite(bound):
         raise Breakdown("the matrix overflows when it is divided by its diagonal")
     if definite and inverse.dtype.kind == "f" and bound > _TIGHT_BOUND:
-        return min(bound, _MARGIN * largest_eigenvalue(A, inverse, _STEPS))
+        return min(bound, max(_MARGIN * largest_eigenvalue(A, inverse, _STEPS), 2.0))
     return bound
 
 
@@ -130,6 +130,9 @@ class Chebyshev(Preconditioner):
         self._storage, self._inverse = A.storage, _inverse_diagonal(A, self.dtype)
         highest = _spectral_bound(A, self._inverse, self.symmetric)
         lowest = highest / (2 * (self.degree + 1) ** 2 if self.symmetric else 8)
+        if self.symmetric:
+            # Gershgorin's discs are centred on 1, so one that ends below 2 begins above 0.
+            lowest = max(lowest, 2 - highest)
         centre = (highest + lowest) / 2
         radius = (highest - lowest) / 2 * self.symmetric
         self.interval = centre - radius, centre + radius

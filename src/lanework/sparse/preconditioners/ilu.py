@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -213,12 +213,24 @@ class IncompleteLU(Factored):
             for length in (len(lower.values), len(order))
         )
         failed = Buffer.empty(order.device, 1, np.int32)
-        parts: tuple[Any, ...] = A.rows, order, places, lower, upper, above, inverses, failed
+        sign = float(traits.sign * self.symmetric)
+        job = _Factorisation(
+            A.rows,
+            order,
+            places,
+            lower,
+            upper,
+            above,
+            inverses,
+            failed,
+            traits.hermitian,
+            sign,
+            1.0,
+        )
         schedule, culprits = Schedule(upper.starts, bounds, 1), []
         for self.shift in _SHIFTS:
             transfer.fill(failed, len(order))
-            sign = float(traits.sign * self.symmetric)
-            schedule.run(job := _Factorisation(*parts, traits.hermitian, sign, 1 + self.shift))
+            schedule.run(job._replace(growth=1 + self.shift))
             culprits.append(int(transfer.read(failed)[0]))
             if culprits[-1] == len(order):
                 break

@@ -109,7 +109,7 @@ def _flaw(source: Source, matching: Matching, factors: Factors, complete: bool) 
 def _on_the_host(A: CompressedRows) -> tuple[Array, Array, Array]:
     """Return a matrix's arrays in the few types for which the serial code is compiled."""
     require_few_rows(A.height)
-    kinds = np.int64, np.int32, np.promote_types(A.values.dtype, np.float64)
+    kinds: tuple[Any, ...] = np.int64, np.int32, np.promote_types(A.values.dtype, np.float64)
     starts, columns, values = (
         transfer.read(part).astype(kind, copy=False)
         for part, kind in zip(A[:3], kinds, strict=True)

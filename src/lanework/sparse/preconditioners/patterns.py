@@ -72,8 +72,8 @@ def symmetric_pattern(A: CompressedRows) -> CompressedRows:
         return pattern
     both = pattern, transposed(A)._replace(values=None)
     lengths = transfer.zeros(device, size + 1, starts_type(2 * A.entries))
-    nothing = (Buffer.empty(device, 0, kind) for kind in (lengths.dtype, index_type(size)))
-    _unite.over(size)(*both, *nothing, lengths)
+    starts, columns = (Buffer.empty(device, 0, kind) for kind in (lengths.dtype, index_type(size)))
+    _unite.over(size)(*both, starts, columns, lengths)
     starts, entries = _starts(lengths, 2 * A.entries)
     columns = Buffer.empty(device, entries, index_type(size))
     _unite.over(size)(*both, starts, columns, lengths)

@@ -99,7 +99,7 @@ class Passage(NamedTuple):
     """Where each element of a vector is among the factors' rows, and what multiplies it, if any."""
 
     places: Array
-    scales: Array | None
+    scales: Array
 
 
 @kernel(checked=False)

@@ -382,8 +382,8 @@ def eliminate(source: Source, rules: Rules, expected: int, most: int) -> Factors
     lanes = _PANEL_BYTES // dtype.itemsize
     room = lanes * size
 
-    def integers(count: int) -> list[Array]:
-        return [np.full(size, -1, np.int32) for _ in range(count)]
+    def integers() -> Array:
+        return np.full(size, -1, np.int32)
 
     lower, upper = (
         Triangle(
@@ -391,10 +391,24 @@ def eliminate(source: Source, rules: Rules, expected: int, most: int) -> Factors
         )
         for _ in range(2)
     )
-    factors = Factors(lower, upper, np.empty(size, dtype), *integers(2), np.empty(size, bool))
+    factors = Factors(
+        lower, upper, np.empty(size, dtype), integers(), integers(), np.empty(size, bool)
+    )
     # The device's memory is aligned, so a slot is one line of the cache.
     values = host.native(Buffer.empty(host, room, dtype))
-    panel = _Panel(values, *integers(5), *map(np.empty, (size, size + 1, lanes, lanes)), lanes)
+    panel = _Panel(
+        values,
+        slots=integers(),
+        steps=integers(),
+        heap=integers(),
+        applied=integers(),
+        spare=integers(),
+        reaches=np.empty(size),
+        sizes=np.empty(size + 1),
+        norms=np.empty(lanes),
+        bars=np.empty(lanes),
+        lanes=lanes,
+    )
     queue = _Queue(*(np.arange(length, dtype=np.int32) for length in (2 * size, size, size)))
     at = _Progress(0, size, 0, 1, 0.0, rules.drop_tolerance, 0.0)
     while at.step < size:
