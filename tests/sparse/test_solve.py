@@ -132,6 +132,17 @@ def test_penalty_rows_do_not_hide_the_free_unknowns(A, b, penalty, prescribed, p
     assert solution.history[0] == 1
 
 
+@pytest.mark.parametrize("penalty", [1e8, 1e12])
+def test_a_penalty_that_ties_two_unknowns_does_not_hide_their_common_motion(penalty):
+    K, load = line(100), np.full(100, 1e-4)
+    tie = scipy.sparse.csr_array(([1.0, -1], ([0, 0], [30, 70])), shape=(1, 100))
+    lagrange = scipy.sparse.block_array([[K, tie.T], [tie, None]], format="csc")
+    expected = scipy.sparse.linalg.spsolve(lagrange, np.r_[load, 1])[:100]
+    x = solve(K + penalty * tie.T @ tie, load + penalty * tie.T @ [1]).x
+    # Rounding in the tied rows is a force of so much, and the line yields 25 times a force.
+    np.testing.assert_allclose(x, expected, rtol=0, atol=25 * penalty * np.finfo(float).eps + 1e-6)
+
+
 @pytest.mark.parametrize("size", [3, 4, 101])
 def test_a_line_that_is_driven_by_its_constraints_alone(size):
     A, b = line(size), np.zeros(size)
@@ -237,7 +248,7 @@ def test_a_solution_too_large_for_float64(stiffness, load):
         ({"x0": np.ones((3, 2))}, ValueError, "x0 must have the shape of b"),
         ({"x0": np.ones(3, complex)}, TypeError, "x0 is complex"),
         ({"x0": np.full(3, np.nan)}, ValueError, "x0 holds NaN"),
-        ({"block_size": 2}, ValueError, "3 unknowns cannot be nodes of block_size=2"),
+        ({"block_size": 2}, ValueError, "3 unknowns cannot be nodes of 2 each"),
         ({"coordinates": np.ones((2, 3))}, ValueError, "a row for each node"),
         ({"near_null_space": np.ones(2)}, ValueError, "near_null_space must have the shape"),
         ({"near_null_space": [1], "coordinates": [1]}, ValueError, "not both"),

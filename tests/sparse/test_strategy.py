@@ -1,11 +1,14 @@
 """`solve` with its defaults: what it tries, and that it manages whatever SciPy does."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy.sparse
 import scipy.sparse.linalg
 
-from lanework.sparse import gallery, preconditioner, solve
+import lanework as lw
+from lanework.sparse import gallery, preconditioner, rigid_body_modes, solve
 from lanework.sparse.files import read_matrix
 from tests.sparse.hard_systems import FAMILIES, hard_system, rescaled, shuffled
 from tests.sparse.solutions import assert_same_solution, failure
@@ -87,6 +90,25 @@ def test_a_singular_system_is_explained_when_all_has_failed():
     A = scipy.sparse.diags_array(1 + np.arange(40.0)) @ floating_line(40)
     error = failure(A, np.ones(40), "singular")
     assert ("gmres", "ilut") in used(error.solution)
+
+
+@pytest.mark.large
+def test_a_body_without_supports_is_explained_by_its_modes():
+    K, nodes = gallery.elasticity((4, 4, 8))
+    modes = rigid_body_modes(nodes)
+    modes = np.linalg.qr(lw.to_numpy(modes))[0]
+    free = np.eye(len(modes)) - modes @ modes.T
+    twist = modes[:, 5] - modes[:, 5].mean()
+    failure(scipy.sparse.csr_array(free @ K @ free), twist, "support may be", coordinates=nodes)
+
+
+@pytest.mark.large
+def test_a_beam_that_rounding_limits_is_given_up_soon_with_advice():
+    A = line(600) @ line(600)
+    error = failure(A, np.ones(600), r"for any solver; rtol=(\S+) can be met")
+    assert sum(each.iterations for each in error.attempts) < 3000
+    advised = float(re.search(r"rtol=(\S+) can", str(error))[1])
+    assert solve(A, np.ones(600), rtol=advised).residual <= advised
 
 
 @pytest.mark.large

@@ -80,7 +80,7 @@ def solve(
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Write x: .npy, .mtx, .txt or .csv."),
     ] = None,
-    rtol: Annotated[float, typer.Option(metavar="R", help="Stop when |b - A x| <= R |b|.")] = 1e-8,
+    rtol: Annotated[float, typer.Option(metavar="R", help="The bound on |b - A x| / |b|.")] = 1e-8,
     maxiter: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="Give up after N iterations.")
     ] = None,

@@ -35,6 +35,7 @@ from lanework.sparse.formats import FORMATS, Storage, build_storage, storage_byt
 from lanework.sparse.model.choice import choose_format
 from lanework.sparse.products import multiply
 from lanework.sparse.sources import compressed_rows, take_apart
+from lanework.sparse.sparse_products import sparse_product
 
 _UPDATED = "a Matrix in this step has been updated since it was recorded; record the step again"
 
@@ -191,14 +192,13 @@ class Matrix(LinearOperator):  # type: ignore[type-arg]
 
     @operation
     def _times_sparse(self, other: Any) -> Matrix:
-        from lanework.sparse.sparse_products import sparse_product
-
-        right = other.compressed() if isinstance(other, Matrix) else compressed_rows(other)
+        left = self.compressed()
+        right = left if other is self else _rows_of(other)
         if right.height != self.shape[1]:
             raise ValueError(
                 f"a matrix of shape {self.shape} cannot multiply the shape {right.shape}"
             )
-        return Matrix(sparse_product(self.compressed(), right))
+        return Matrix(sparse_product(left, right), "csr")
 
     def __rmatmul__(self, x: Any) -> Any:
         return Matrix(x, device=self.device) @ self if hasattr(x, "nnz") else self._after(x)
@@ -267,7 +267,7 @@ class Matrix(LinearOperator):  # type: ignore[type-arg]
         row_starts, columns, assembly = self._pattern
         pattern = CompressedRows(row_starts, columns, None, self.shape[1])
         if hasattr(given, "nnz") or np.ndim(given) == 2:
-            new = given.compressed() if isinstance(given, Matrix) else compressed_rows(given)
+            new = _rows_of(given)
             values = updates.from_matrix(new, pattern, self.dtype)
         else:
             values = updates.from_vector(admit(given), assembly, self.nnz, self.dtype)
@@ -317,6 +317,10 @@ class Matrix(LinearOperator):  # type: ignore[type-arg]
             f"<{rows} x {columns} Matrix of {self.dtype} with {self.nnz} entries, "
             f"as {self.format} in {self.nbytes} bytes on {self.device.name}>"
         )
+
+
+def _rows_of(A: Any) -> CompressedRows:
+    return A.compressed() if isinstance(A, Matrix) else compressed_rows(A)
 
 
 @kernel(checked=False)

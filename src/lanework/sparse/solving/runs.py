@@ -16,6 +16,8 @@ from lanework.sparse.solving.weights import Weights
 
 # An unfit matrix may still converge. It gets at least so long, and as long as it makes progress.
 _BENEFIT_OF_DOUBT = 1000
+# By so much a sound right-hand side may exceed what typical rows make of the solution.
+_HEADROOM = 1000
 
 
 class Run(Driver):
@@ -67,7 +69,7 @@ class Run(Driver):
         if self._weights and self._weights.has_penalties:
             self.measure()
         self.bounds = [*(rtol * norm for norm in self.norms[:-1]), rtol * self._whole]
-        self._first, self._rtol = self.norms[0] or 1.0, rtol
+        self._first, self._rtol, start = self.norms[0] or 1.0, rtol, self.norms
         if guess is not None and self.norms[0]:
             self._guess = self._best = guess
             transfer.copy(guess, self.recurrence.x)
@@ -77,6 +79,12 @@ class Run(Driver):
         self._least = self.norms[0]
         self.history.append(self._least / self._first)
         failure = self.converge(self.bounds)
+        if not failure and self._weights and isinstance(self._weights.values, Buffer) and start[2]:
+            # A penalty that ties two unknowns fills every norm of b, and hides their common motion.
+            bound = _HEADROOM * rtol * self._weights.typical_load(self.recurrence.x, start[2])
+            if self.norms[0] > bound:
+                self._rtol = bound / self._first
+                failure = self.converge([bound, *self.bounds[1:]])
         if self.iterations and math.isfinite(self.norms[0]):
             self.history[-1] = self.norms[0] / self._first
         if failure and self.too_slow and not self.flaw:

@@ -19,9 +19,10 @@ from lanework.sparse.krylov.convergence import require_float64, require_limits
 from lanework.sparse.matrix import Matrix
 from lanework.sparse.operators import Operator, as_columns, as_operator
 from lanework.sparse.preconditioners import PRECONDITIONERS, require_count
+from lanework.sparse.solving.climb import Climb, Goal
 from lanework.sparse.solving.results import Solution
 from lanework.sparse.solving.strategy import Plan
-from lanework.sparse.solving.system import Goal, System
+from lanework.sparse.solving.system import System
 
 
 @operation
@@ -223,7 +224,7 @@ def _checked_choices(method: str, preconditioner: Any) -> Any:
 def _hints(size: int, modes: Any, coordinates: Any, block_size: int | None) -> dict[str, Any]:
     """Check what the caller knows of the problem, and return it as preconditioners' options."""
     if block_size is not None and size % require_count("block_size", block_size, max(size, 1)):
-        raise ValueError(f"{size:,} unknowns cannot be nodes of block_size={block_size}")
+        raise ValueError(f"{size:,} unknowns cannot be nodes of {block_size} each")
     if coordinates is not None:
         from lanework.sparse.multigrid.modes import rigid_body_modes
 
@@ -237,6 +238,12 @@ def _hints(size: int, modes: Any, coordinates: Any, block_size: int | None) -> d
                 f"A has {size:,} unknowns" + (f", {block_size} a node" if block_size else "")
             )
         block_size = size // nodes
+        if block_size == 1:
+            raise ValueError("coordinates are for elasticity; with one unknown a node, give none")
+        if block_size == 2 and points.shape[1] == 3:
+            # Mesh files give a plane model a third coordinate, which does not vary.
+            host = transfer.read(points)
+            points = admit(host[:, np.ptp(host, axis=0) != 0])
         modes = rigid_body_modes(points, block_size)
     elif modes is not None:
         modes = transfer.duplicate(as_columns(admit(modes), "near_null_space", size))
@@ -260,11 +267,14 @@ def _solve_columns(system: System, b: Buffer, x0: Buffer | None, goal: Goal) -> 
     attempts, residual, failure = [], 0.0, None
     for column in range(count):
         guess = None if guesses is None else guesses[:, column]
-        found, cause = system.solve(sides[:, column], guess, x[column], goal)
+        found, cause = Climb(system, sides[:, column], guess, x[column], goal).run()
         attempts += found.attempts
         residual = max(residual, found.residual)
         if not failure and (cause or found.iterations >= report.iterations):
-            report, failure = found, cause and _complaint(found, cause, goal, column, count)
+            report, failure = (
+                found,
+                _complaint(found, cause, goal, column, count) if cause else None,
+            )
     solution = dataclasses.replace(
         report, x=x[0] if count == 1 else x.T, residual=residual, attempts=tuple(attempts)
     )

@@ -15,8 +15,8 @@ LARGE = 20_000
 """From so many rows on, multigrid soon repays its set-up, and a factorisation may never."""
 
 NEEDS_SYMMETRY = ("cg", "minres")
-# The work of a complete factorisation grows as the square of a 3-D problem's size.
-_MOST_FACTORISED_ENTRIES = 600_000
+# Up to so many entries, it is cheap to find out what a complete factorisation would cost.
+_QUICKLY_ORDERED = 3_000_000
 
 
 class Patience(NamedTuple):
@@ -34,42 +34,48 @@ class Plan(NamedTuple):
     patience: Patience = Patience()
     options: tuple[tuple[str, float], ...] = ()
 
+    @property
+    def is_direct(self) -> bool:
+        """Whether the preconditioner is a complete factorisation."""
+        return ("drop_tolerance", 0) in self.options
+
 
 # Multigrid's set-up and iterations together cost a few hundred of Jacobi's.
-_PROBE = Patience(12, 250)
+_PROBE = Patience(12, 400)
 _BRIEF = Patience(60, 600)
 _LONG = Patience(400, 8000)
+# A factorisation works within a few cycles or not at all.
+_AT_ONCE = Patience(40, 300)
 
 
-def _factorisations(entries: int) -> list[Plan]:
-    plans = [
-        Plan("gmres", "ilut", _BRIEF),
-        Plan("gmres", "ilut", _BRIEF, (("drop_tolerance", 1e-8), ("fill_factor", 40))),
-    ]
-    if entries <= _MOST_FACTORISED_ENTRIES:
-        plans[1:] = [Plan("gmres", "ilut", _BRIEF, (("drop_tolerance", 0),))]
-    return plans
+def _factorisation(**options: float) -> Plan:
+    return Plan("gmres", "ilut", _AT_ONCE, tuple(options.items()))
 
 
 def _ladder(traits: Traits, rows: int, entries: int, has_modes: bool) -> list[Plan]:
-    large, plans = rows >= LARGE, []
+    """Quick tries come first, then a direct solution if that is cheap, then the long ones."""
+    large, orderable = rows >= LARGE, entries <= _QUICKLY_ORDERED
+    quick, long, last = [], [], []
     if traits.looks_definite:
-        if not has_modes:
-            plans.append(Plan("cg", "jacobi", _PROBE if large else _LONG))
-        plans += [Plan("cg", "amg", _LONG), Plan("cg", "ilu", _LONG)]
+        quick += [] if has_modes else [Plan("cg", "jacobi", _PROBE if large else _LONG)]
+        quick += [Plan("cg", "amg", _BRIEF)] if orderable else []
+        long += [Plan("cg", "amg", _LONG), Plan("cg", "ilu", _LONG)]
     if traits.hermitian:
-        plans.append(Plan("minres", "jacobi", _LONG if large else _BRIEF))
-    elif not traits.zeros:
-        if not has_modes:
-            plans.append(Plan("bicgstab", "jacobi", _BRIEF))
-        if traits.sign and (large or has_modes):
-            plans.append(Plan("bicgstab", "amg", _BRIEF))
-        if large:
-            plans.append(Plan("bicgstab", "ilu", _LONG))
-    plans += _factorisations(entries)
-    if not traits.hermitian:
-        plans += [Plan("gmres", "jacobi", _BRIEF), Plan("bicgstab", "jacobi", _BRIEF)]
-    return plans
+        quick += [] if traits.sign else [Plan("minres", "jacobi", _BRIEF)]
+        long += [Plan("minres", "jacobi", _LONG)]
+    else:
+        if not traits.zeros:
+            quick += [] if has_modes else [Plan("bicgstab", "jacobi", _BRIEF)]
+            quick += (
+                [Plan("bicgstab", "amg", _BRIEF)] if traits.sign and (large or has_modes) else []
+            )
+            long += [Plan("bicgstab", "ilu", _LONG)]
+        last += [Plan("gmres", "jacobi", _BRIEF), Plan("bicgstab", "jacobi", _LONG)]
+    incomplete = [_factorisation(), _factorisation(drop_tolerance=1e-5, fill_factor=60)]
+    complete = _factorisation(drop_tolerance=0, most_operations=2e10 if orderable else 2e11)
+    if orderable:
+        return [*quick, complete, *long, *incomplete, *last]
+    return [*quick, *long, incomplete[0], complete, incomplete[1], *last]
 
 
 def make_plans(
@@ -100,10 +106,9 @@ def make_plans(
             or plan.method in NEEDS_SYMMETRY
             or plan.preconditioner == "jacobi"
         ]
-    distinct: dict[Plan, Plan] = {}
-    for plan in plans:
-        distinct.setdefault(without_limit(plan), plan)
-    return list(distinct.values()) if len(distinct) > 1 else list(distinct)
+    if len(kinds := {*map(without_limit, plans)}) == 1:
+        return list(kinds)
+    return list(dict.fromkeys(plans))
 
 
 def without_limit(plan: Plan) -> Plan:

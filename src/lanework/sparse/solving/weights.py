@@ -13,12 +13,14 @@ import numpy as np
 
 from lanework.lang import atomic
 from lanework.lang.function import func
-from lanework.lang.intrinsics import index
+from lanework.lang.intrinsics import bitcast, index
 from lanework.lang.types import Array, Const, Scalar
+from lanework.primitives.summation import Summation, Sweep
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows, row_numbers
+from lanework.sparse.krylov.residual import squared
 from lanework.sparse.operators import MatrixOperator, reciprocal, widened
 
 # The most that a row's other entries add up to, once the matrix is scaled to a unit diagonal: a
@@ -95,6 +97,20 @@ def _uncouple(A: CompressedRows, rows: Array, weights: Array, values: Array) -> 
     values[entry] = A.values[entry] if kept else values.dtype.type(0)
 
 
+@func
+def _terms(i: int, inside: bool, weights: Array, x: Array, size: float) -> tuple[Scalar, ...]:
+    terms = (np.float64(0),) * 3
+    if inside and weights[i] != 0:
+        exponent = (bitcast(weights[i], np.int64) >> 52 & 0x7FF) - 1023
+        terms = squared(x[i] / size), np.float64(exponent), np.float64(1)
+    return terms
+
+
+@kernel(checked=False)
+def _add_up(sweep: Sweep, weights: Array, x: Array, size: float) -> None:
+    sweep.run(_terms, weights, x, size)
+
+
 class Weights:
     """What a residual's rows are multiplied by, so that all count alike.
 
@@ -120,6 +136,16 @@ class Weights:
     def has_penalties(self) -> bool:
         """Whether any row has the weight 0."""
         return self._diagonal is not None
+
+    def typical_load(self, x: Buffer, size: float) -> float:
+        """Return the norm of `x` times the scale of a typical row: their geometric mean.
+
+        `size` is of the order of that norm, to keep the squares in range.
+        """
+        summation = Summation(x.device, len(x), 3)
+        summation.launch(_add_up)(summation.sweep, self.values, x, size)
+        squares, exponents, rows = transfer.read(summation.totals()).tolist()
+        return float(math.sqrt(squares) * size * 2.0 ** -(exponents // max(rows, 1)))
 
     def uncoupled(self) -> MatrixOperator:
         """Return the matrix without what joins the penalty rows' unknowns to any others."""
