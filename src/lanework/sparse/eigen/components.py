@@ -82,8 +82,8 @@ class Components:
     def seed(self, x: NDArray[Any], y: NDArray[Any] | None) -> NDArray[Any]:
         """Return the part of an eigenvector `x` of `within` that extends to one of the matrix.
 
-        `y` is its product over the eigenvalue, or None if that is 0. The part lies in those components
-        that have the eigenvalue, and to which no other such component leads.
+        `y` is its product over the eigenvalue, or None if that is 0. The part lies in those
+        components that have the eigenvalue, and to which no other such component leads.
         """
         weights, errors = (
             np.bincount(self._labels, _sizes(each), self._count)
