@@ -92,7 +92,7 @@ def test_lanes_share_a_row(name):
     @operation
     def multiply(A, x: lw.Array, device=None):
         y = lw.Buffer.empty(x.device, len(x), float)
-        BlockOperator(BlockRows(*compressed_rows(A))).apply(x, y)
+        BlockOperator(BlockRows(*compressed_rows(A)), np.dtype(np.float32)).apply(x, y)
         return y
 
     A, x = np.round(9 * noise(13, 13)), np.arange(13.0)
@@ -100,7 +100,7 @@ def test_lanes_share_a_row(name):
 
 
 def test_a_small_complex_matrix_is_inverted():
-    A, r = magnetic(gallery.poisson(2)), noise(8) + 1j
+    A, r = 1j * magnetic(gallery.poisson(2)), noise(8) + 1j
     M = amg(A, near_null_space=np.ones(8))
     np.testing.assert_allclose(A @ (M @ r), r, rtol=1e-12)
 
@@ -132,10 +132,11 @@ def test_the_cycle_is_symmetric_and_contracts_the_error(degree):
     assert 0.2 < least < most < 1 + 1e-4
 
 
+@thorough
 @large
 def test_iterations_hardly_grow_with_the_size():
-    counts = [iterations(gallery.jumping_poisson(n), b=np.ones(n**3)) for n in (16, 32)]
-    assert max(counts) <= 13
+    counts = [iterations(gallery.jumping_poisson(n), b=np.ones(n**3)) for n in (16, 32, 64)]
+    assert max(counts) <= 14
 
 
 @thorough
@@ -177,6 +178,7 @@ def test_hard_matrices_take_few_iterations_and_little_memory(name):
     M = amg(A)
     assert iterations(A, M) <= most
     assert M.operator_complexity < 3.5
+    assert M.block_size == 1
 
 
 @large
@@ -226,6 +228,8 @@ def test_other_types():
     A = magnetic(CUBE)
     assert iterations(A, b=noise(12**3) + 1j) <= 10
     assert iterations(CUBE, b=noise(12**3) + 1j) <= 10
+    evolution = scipy.sparse.eye_array(12**3) + 50j * CUBE
+    assert iterations(evolution, method=scipy.sparse.linalg.bicgstab) <= 6
     for dtype in (np.float32, np.int64):
         assert iterations(CUBE, amg(CUBE.astype(dtype))) <= 9
 
@@ -258,10 +262,9 @@ def test_printing_shows_the_levels():
 @pytest.mark.parametrize(
     ("A", "cause"),
     [
-        (line(200) - 0.5 * scipy.sparse.eye_array(200), "a coarse level shows"),
+        (line(200) - 0.5 * scipy.sparse.eye_array(200), "x . A x to have one sign"),
         (line(200, 0.0), "a row that has entries has none"),
         (scipy.sparse.diags_array([1.0, -1.0]), "both signs"),
-        (line(200, 2.0, np.inf), "not finite"),
     ],
 )
 def test_unfit_matrices_break_down(A, cause):

@@ -27,8 +27,8 @@ from lanework.sparse.sparse_products.blocks import by_rows, span
 # A key is one of these, or between them the priority of a node that may yet become a root.
 _OUT, _ROOT = 0, 2**31 - 1
 # For each choice of roots: its rounds, and the share of a root's links that must be free.
-CHOICES = ((4, 0.0), (4, 0.7))
-JOINS = 2
+_CHOICES = ((4, 0.0), (4, 0.7))
+_JOINS = 2
 # In a longer row, pulls toward one aggregate are not added up: that takes its length squared.
 _LONGEST_TALLY = 128
 
@@ -137,15 +137,15 @@ def aggregate(A: CompressedRows, strength: Strength) -> tuple[Buffer, int]:
         by_rows(step, nodes, device)
         for step in (_nominate, _look_around, _elect, _gather_round_roots, _join)
     )
-    for rounds, share in CHOICES:
+    for rounds, share in _CHOICES:
         nominate(graph, owners, share, keys, nearby)
         for _ in range(rounds):
             look_around(graph, keys, nearby)
             elect(graph, nearby, keys)
         gather(graph, keys, owners)
     joined, roots = Buffer.empty(device, nodes, owners.dtype), Buffer.empty(device, nodes, np.int64)
-    for turn in range(JOINS):
-        join(A, strength.pulls, owners, turn == JOINS - 1, joined, roots)
+    for turn in range(_JOINS):
+        join(A, strength.pulls, owners, turn == _JOINS - 1, joined, roots)
         owners, joined = joined, owners
     counts = cumsum(roots, device=device)
     _renumber.over(nodes)(counts, owners)

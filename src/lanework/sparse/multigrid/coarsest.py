@@ -26,7 +26,7 @@ NOISE = 32
 """An eigenvalue of ``A / D`` within so many rounding errors of zero is taken to be zero."""
 NEGATIVE = 1e-6
 """A singular matrix that was rounded to single precision may have eigenvalues this far below."""
-INDEFINITE = "multigrid needs a definite matrix, but a coarse level shows that this one is not"
+INDEFINITE = "multigrid needs x . A x to have one sign, but it has both on this matrix's levels"
 
 
 @kernel(checked=False)

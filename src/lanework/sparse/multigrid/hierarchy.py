@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, override
 
 import numpy as np
 
+from lanework.lang.function import func
+from lanework.lang.intrinsics import index
+from lanework.lang.types import Array, Scalar
 from lanework.primitives.summation import widest_float
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
+from lanework.runtime.kernel import kernel
 from lanework.runtime.operation import working_device
+from lanework.sparse.formats import Finished
 from lanework.sparse.multigrid.coarsening import Coarsening
 from lanework.sparse.multigrid.coarsest import MOST_ROWS, DenseInverse
 from lanework.sparse.multigrid.levels import ROOTS
@@ -17,7 +23,27 @@ from lanework.sparse.multigrid.modes import MOST_MODES, given_modes
 from lanework.sparse.multigrid.nodes import guess_block_size, in_blocks, real_form
 from lanework.sparse.operators import MatrixOperator
 from lanework.sparse.preconditioners import Breakdown, Preconditioner, require_count
+from lanework.sparse.products import finish_rows
 from lanework.sparse.traits import Traits
+
+
+@func
+def _direction(row: int, value: Scalar) -> tuple[Scalar, Scalar]:
+    size = abs(value) if value != 0 else 1
+    return value.real / size, value.imag / size
+
+
+def _turn_to_positive(diagonal: Buffer) -> complex:
+    """Return the unit by which a complex diagonal points, on average, along the real axis."""
+    summation = finish_rows(Finished(diagonal), diagonal, _direction, sums=2)
+    along, across = transfer.read(summation.totals()).tolist()
+    size = math.sqrt(along * along + across * across)
+    return complex(along / size, -across / size) if size else 1
+
+
+@kernel(checked=False)
+def _scale(x: Array, factor: Scalar, out: Array) -> None:
+    out[index()] = factor * x[index()]
 
 
 class Multigrid(Preconditioner):
@@ -66,15 +92,18 @@ class Multigrid(Preconditioner):
         modes = None
         if near_null_space is not None:
             modes = given_modes(near_null_space, size, real, paired=self._parts == 2)
-        if traits.positive and traits.negative:
+        sign, self._turn = -1 if traits.negative else 1, self.dtype.type(1)
+        if self._parts == 2 and not traits.hermitian:
+            sign, self._turn = 1, self.dtype.type(_turn_to_positive(A.diagonal(self.dtype)))
+        elif traits.positive and traits.negative:
             raise Breakdown("multigrid needs a definite matrix, but the diagonal has both signs")
         if self._parts == 2:
-            rows, block_size = real_form(A.rows, real), block_size or 1
+            rows, block_size = real_form(A.rows, self._turn), block_size or 1
         else:
             rows = A.rows._replace(values=transfer.converted(A.rows.values, real))
         self.block_size = block_size or (guess_block_size(rows) if size > MOST_ROWS else 1)
         blocks = in_blocks(rows, self._parts * self.block_size)
-        coarsening = Coarsening(-1 if traits.negative else 1, traits.hermitian, degree)
+        coarsening = Coarsening(sign, traits.hermitian, degree)
         self.levels = [coarsening.finest(blocks, A, modes)]
         while coarse := self.levels[-1].coarse:
             self.levels.append(coarse.level)
@@ -91,6 +120,9 @@ class Multigrid(Preconditioner):
 
     @override
     def apply(self, x: Buffer, y: Buffer) -> None:
+        if self._turn != 1:
+            x, given = Buffer.empty(x.device, len(x), x.dtype), x
+            _scale.over(len(x))(given, x.dtype.type(self._turn), x)
         if self._parts == 2:
             x, y = x.view(np.finfo(x.dtype).dtype), y.view(np.finfo(y.dtype).dtype)
         self.levels[0].apply(x, y)

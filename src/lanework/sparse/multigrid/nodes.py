@@ -8,7 +8,7 @@ import numpy as np
 
 from lanework.lang import atomic
 from lanework.lang.intrinsics import index, local, unroll
-from lanework.lang.types import WARP, Array, Const
+from lanework.lang.types import WARP, Array, Const, Scalar
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
@@ -27,7 +27,8 @@ _LEAST_NEIGHBOURS = 3
 def _vote(A: CompressedRows, votes: Array) -> None:
     """Count, for each size, the sampled nodes whose rows look like those of one point.
 
-    Either they have the same columns, or no force arises from moving all points in one direction.
+    Either they have the same columns; or they begin and end at the same nodes, and no force arises
+    from moving all points in one direction.
     """
     guess, sample = divmod(index(), _SAMPLES)
     size, sums = guess + 2, local(_LARGEST_GUESS, A.values.dtype)
@@ -39,8 +40,10 @@ def _vote(A: CompressedRows, votes: Array) -> None:
     alike, balanced = end - begin >= _LEAST_NEIGHBOURS * size, True
     for p in range(size):
         start, stop = span(A, first + p)
-        if stop - start > _LONGEST_SAMPLE:
+        if not 0 < stop - start <= _LONGEST_SAMPLE:
             return
+        balanced &= A.columns[start] // size == A.columns[begin] // size
+        balanced &= A.columns[stop - 1] // size == A.columns[end - 1] // size
         alike &= stop - start == end - begin
         sums[:] = 0
         across = A.values.dtype.type(0)
@@ -139,15 +142,16 @@ def in_scalars(blocks: BlockRows, dtype: np.dtype[Any]) -> CompressedRows:
 
 
 @kernel(checked=False)
-def _split(values: Array, blocks: BlockRows) -> None:
-    value = values[index()]
+def _split(values: Array, turn: Scalar, blocks: BlockRows) -> None:
+    value = turn * values[index()]
     for q, part in enumerate((value.real, -value.imag, value.imag, value.real)):
         blocks.values[blocks.place(index(), 0, q)] = part
 
 
-def real_form(A: CompressedRows, dtype: np.dtype[Any]) -> CompressedRows:
-    """Return the matrix that does to a vector's parts, side by side, what a complex one does."""
+def real_form(A: CompressedRows, turn: np.complexfloating[Any, Any]) -> CompressedRows:
+    """Return a real matrix that does to a vector's interleaved parts what ``turn * A`` does."""
+    dtype = turn.real.dtype
     values = Buffer.empty(A.values.device, 4 * A.entries, dtype)
     blocks = BlockRows(A.row_starts, A.columns, values, A.width, 2, 2)
-    _split.over(A.entries)(A.values, blocks)
+    _split.over(A.entries)(A.values, turn, blocks)
     return in_scalars(blocks, dtype)

@@ -21,9 +21,10 @@ from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.sparse_products.blocks import BlockRows, by_rows, span
 
-LINK = 0.26
-PULL = 0.26
-SKEW = 0.5
+# Shares of the largest nearby. In stretched bilinear elements, the weak entries reach a quarter.
+_LINK = _PULL = 0.26
+# A node is swept if its entries differ from their mirror images by this share of their sum.
+_SKEW = 0.5
 # A node whose pulls add up to less than this share of its diagonal is left to the smoother.
 _DOMINATED = 0.1
 UNPLACED, LEFT_OUT = -1, -2
@@ -126,6 +127,6 @@ def find_strength(
     largest, reach = (Buffer.empty(device, nodes, each) for each in (np.float32, scales.dtype))
     by_rows(_measure, nodes, device)(A, scales, modes, float(sign), strength.pulls, largest, reach)
     if not hermitian:
-        by_rows(_compare_mirrored, nodes, device)(A.pattern, strength.pulls, SKEW, strength.swept)
-    by_rows(_classify, nodes, device)(A.pattern, largest, reach, LINK, PULL, strength)
+        by_rows(_compare_mirrored, nodes, device)(A.pattern, strength.pulls, _SKEW, strength.swept)
+    by_rows(_classify, nodes, device)(A.pattern, largest, reach, _LINK, _PULL, strength)
     return strength

@@ -155,7 +155,7 @@ def pieces(A: BlockRows, B: BlockRows, chosen: Buffer, lengths: Buffer, most: fl
     terms = _Terms(A, B, cumsum(counts, device=device))
     before = transfer.read(gathered(terms.offsets, A.row_starts))
     most_rows = 1 << 63 - (B.width - 1).bit_length()
-    found, start = [], 0
+    found, start, entries = [], 0, 0
     while start < before[-1]:
         first = int(np.searchsorted(before, start, "right")) - 1
         last = max(first + 1, int(np.searchsorted(before, start + BATCH, "right")) - 1)
@@ -163,7 +163,8 @@ def pieces(A: BlockRows, B: BlockRows, chosen: Buffer, lengths: Buffer, most: fl
         piece = _piece(terms, rows, first, last - first, start, int(before[last]) - start)
         _add_lengths.over(last - first)(piece.product.row_starts, lengths[first + 1 :])
         found.append(piece)
-        if sum(len(each.rows) for each in found) > most:
+        entries += len(piece.rows)
+        if entries > most:
             raise FillError
         start = int(before[last])
     return found
