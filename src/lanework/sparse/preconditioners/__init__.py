@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import inspect
 import numbers
@@ -86,13 +87,18 @@ def require_count(name: str, value: Any, most: int) -> int:
     return int(require_number(name, value, 1, most))
 
 
+@functools.cache
+def _options_of(build: Any) -> list[str]:
+    return list(inspect.signature(build).parameters)[2:]
+
+
 def builder(name: str, options: dict[str, Any]) -> Any:
     """Return what builds a preconditioner, if there is one of this name with these options."""
     if not isinstance(name, str) or name not in PRECONDITIONERS:
         raise ValueError(f"the preconditioner is one of {', '.join(PRECONDITIONERS)}, not {name!r}")
     module, _, member = PRECONDITIONERS[name].partition(":")
     build = getattr(importlib.import_module(f"lanework.sparse.{module}"), member)
-    known = list(inspect.signature(build).parameters)[2:]
+    known = _options_of(build)
     for option in options:
         if option not in known:
             offer = f"its options are {', '.join(known)}" if known else "it takes none"
@@ -101,9 +107,9 @@ def builder(name: str, options: dict[str, Any]) -> Any:
 
 
 def build_preconditioner(
-    name: str, A: MatrixOperator, traits: Traits, **options: Any
+    name: str, A: MatrixOperator, traits: Traits | None, **options: Any
 ) -> Preconditioner:
-    """Set up a preconditioner on the working device, or raise `Breakdown`."""
+    """Set up a preconditioner on the working device, or raise `Breakdown`. ilut needs no traits."""
     built: Preconditioner = builder(name, options)(A, traits, **options)
     built.device = working_device()
     return built

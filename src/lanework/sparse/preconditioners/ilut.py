@@ -115,7 +115,7 @@ def _on_the_host(A: CompressedRows) -> tuple[Array, Array, Array]:
         for part, kind in zip(A[:3], kinds, strict=True)
     )
     if not np.isfinite(values).all():
-        raise Breakdown("the matrix holds NaN or infinity")
+        raise ValueError("A holds NaN or infinity")
     return starts, columns, values
 
 
@@ -140,7 +140,7 @@ class ThresholdLU(Factored):
     def __init__(
         self,
         A: MatrixOperator,
-        traits: Traits,
+        traits: Traits | None,
         *,
         drop_tolerance: float = 1e-4,
         fill_factor: float | None = None,

@@ -63,5 +63,7 @@ def preconditioner(
     operator = MatrixOperator(A) if name in _MULTIPLYING else MatrixOperator(A, products=_LOOKS)
     if operator.shape[0] != operator.shape[1]:
         raise ValueError(f"A must be square, but its shape is {operator.shape}")
+    if name == "ilut":  # It reads every entry on the host anyway.
+        return build_preconditioner(name, operator, None, **options)
     require_finite(operator, "A")
     return build_preconditioner(name, operator, traits_of(operator), **options)
