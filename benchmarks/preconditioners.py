@@ -10,10 +10,11 @@ analysed once, in CuPy's solver. That of `ilut` is the fastest of the same three
 `spilu` and `splu`, which factorise on the host as ours does. A form that does not converge is left
 out. The further columns show the set-up and one application by themselves.
 
-`ilu` gains on a GPU by its colours: in the natural order its triangular solves are about level with
-cuSPARSE's. `ilut` is bound by its factorisation, which runs on one core of the host. Where little
-can be dropped, SuperLU's supernodes do that as quickly. A system of under a thousand rows takes as
-long as the Python around its launches.
+`ilu` gains on a GPU by its colours: in the natural order its triangular solves are mostly slower
+than cuSPARSE's, whose warps wait for one another in one launch. `ilut` is bound by its
+factorisation, which runs on one core of the host. Where little can be dropped, SuperLU's supernodes
+do that as quickly. A system of a few thousand rows takes as long as the Python around its launches,
+and there a direct solver is as quick as any iteration.
 """
 
 import importlib
@@ -54,7 +55,7 @@ def cases(machine: Machine) -> list[Case]:
             ("ilu", Problem(f"elasticity {sides[2]}^3", lambda: gallery.elasticity(sides[2])[0])),
             ("ilu", _convection(sides[3])),
             ("ilut", matrices.real("bips98_606")),
-            ("ilut", _convection(20)),
+            ("ilut", _convection(18)),
             ("ilut", Problem("Helmholtz 160^2", partial(_helmholtz, 160))),
             ("ilut", Problem("saddle point 80^2", partial(_saddle_point, 80))),
         ]
@@ -99,7 +100,7 @@ def _saddle_point(side: int) -> Any:
 
 def _milliseconds(machine: Machine, call: Callable[[], Any]) -> float:
     samples = []
-    for _ in range(4):
+    for _ in range(3):
         machine.synchronize()
         start = time.perf_counter()
         call()
