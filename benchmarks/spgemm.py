@@ -6,10 +6,12 @@ core and leaves its rows unsorted, and MKL through `sparse_dot_mkl`, asked to so
 checked by its product with a vector.
 
 On a GPU a warp finds each row's columns, so rows of a few dozen terms leave most of its lanes idle.
-On a CPU the pattern is counted before it is filled and then sorted, and short rows of uneven length
-make the branches hard to predict.
+On one CPU core the method is SciPy's, with a sort added. The time also includes copying the factor
+out of its `Matrix` and the result into one.
 """
 
+import os
+from importlib import metadata
 from typing import Any
 
 from benchmarks.harness.catalogue import Case
@@ -41,6 +43,8 @@ def compare(machine: Machine, problem: matrices.Problem) -> Row:
         return lambda: M @ M
 
     def mkl() -> Call:
+        path = next(file for file in metadata.files("mkl") or () if "mkl_rt" in file.name)
+        os.environ.setdefault("MKL_RT", str(path.locate()))
         from sparse_dot_mkl import dot_product_mkl
 
         return lambda: dot_product_mkl(A, A, reorder_output=True)

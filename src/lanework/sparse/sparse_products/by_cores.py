@@ -78,12 +78,10 @@ def _fill(
         for left in range(*span(A, row)):
             factor = A.block(left)
             for right in range(*span(B, A.columns[left])):
-                # Whether a column is new is unpredictable, so no branch or address depends on it.
                 column = B.columns[right]
                 slot = first + int(column)
-                link = links[slot]
-                new = -links.dtype.type(link == 0)
-                links[slot], head = link | head & new, head ^ (head ^ column + 1) & new
+                if links[slot] == 0:
+                    links[slot], head = head, column + 1
                 for q in unroll(C.wide):
                     totals = tuple(dense.at(slot, p, q) for p in unroll(C.tall))
                     totals = add_product(totals, factor, B, right, q)

@@ -49,7 +49,7 @@ def _terms_of(A: CompressedRows, B: CompressedRows, left: int, stop: int) -> tup
 
 
 @func
-def _insert(table: Array, bits: int, column: Scalar) -> bool:
+def _insert(table: Array, bits: int, column: Scalar) -> Scalar:
     """Add a column to a set of ``2**bits`` slots, and say whether it is new."""
     slot = int(np.uint32(column) * np.uint32(_GOLDEN) >> np.uint32(32 - bits))
     while True:
