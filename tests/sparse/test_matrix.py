@@ -272,6 +272,8 @@ def test_updates_that_do_not_fit_are_refused():
         M.update(line(21))
     with pytest.raises(TypeError, match="cannot take complex values"):
         M.update(np.ones(58, complex))
+    with pytest.raises(TypeError, match="made from BSR or DIA"):
+        Matrix(line(20).tobsr((2, 2))).update(np.ones(112))
     with pytest.raises(ValueError, match="update that"):
         M.T.update(np.ones(58))
 

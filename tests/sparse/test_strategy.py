@@ -30,8 +30,13 @@ def used(solution):
 @pytest.mark.parametrize("name", SOLVABLE)
 def test_every_real_system_that_has_solutions(data, name):
     A = scipy.sparse.csr_array(read_matrix(data / "sparse" / name))
-    for b in (A @ np.ones(A.shape[0]), np.ones(A.shape[0])):
-        assert residual(A, solve(A, b).x, b) <= 1e-8
+    ones = np.ones(A.shape[0])
+    assert residual(A, solve(A, A @ ones).x, A @ ones) <= 1e-8
+    if name.startswith("bips"):  # Its solution is so large that no solver gets there.
+        direct = residual(A, scipy.sparse.linalg.spsolve(A, ones), ones)
+        assert 1e-8 < failure(A, ones, "rounding in float64").residual < 10 * direct
+    else:
+        assert residual(A, solve(A, ones).x, ones) <= 1e-8
 
 
 @pytest.mark.large
@@ -55,7 +60,7 @@ def test_hard_systems(name, disguise):
 
 def test_the_method_follows_the_matrix(A, b):
     assert used(solve(-A, b)) == [("cg", "jacobi")]
-    assert used(solve(gallery.convection_diffusion(7, 1), b)) == [("bicgstab", "jacobi")]
+    assert used(solve(gallery.convection_diffusion(7, peclet=1), b)) == [("bicgstab", "jacobi")]
     mixed = scipy.sparse.block_diag([A[:100, :100], -A[100:, 100:]])
     assert used(solve(mixed, b)) == [("minres", "jacobi")]
 
@@ -104,7 +109,7 @@ def test_a_body_without_supports_is_explained_by_its_modes():
 
 @pytest.mark.large
 def test_a_beam_that_rounding_limits_is_given_up_soon_with_advice():
-    A = line(600) @ line(600)
+    A = (line(600) @ line(600)).sorted_indices()
     error = failure(A, np.ones(600), r"for any solver; rtol=(\S+) can be met")
     assert sum(each.iterations for each in error.attempts) < 3000
     advised = float(re.search(r"rtol=(\S+) can", str(error))[1])
@@ -142,7 +147,7 @@ def test_a_preconditioner_that_cannot_be_built_is_named():
 
 @pytest.mark.parametrize(("peclet", "method"), [(0, "cg"), (5, "bicgstab")])
 def test_an_operator(b, peclet, method):
-    A = gallery.convection_diffusion(7, peclet)
+    A = gallery.convection_diffusion(7, peclet=peclet)
     operator = scipy.sparse.linalg.aslinearoperator(A)
     solution = solve(operator, b)
     assert used(solution) == [(method, "none")]

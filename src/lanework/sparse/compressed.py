@@ -161,11 +161,3 @@ def transposition(source: CompressedRows) -> tuple[CompressedRows, Buffer]:
 def transposed(source: CompressedRows) -> CompressedRows:
     """Return the transpose, not conjugated."""
     return _transpose(source, with_order=False)[0]
-
-
-def __getattr__(name: str) -> Any:
-    if name == "compressed_rows":
-        from lanework.sparse.sources import compressed_rows
-
-        return compressed_rows
-    raise AttributeError(name)

@@ -41,11 +41,15 @@ _UPDATED = "a Matrix in this step has been updated since it was recorded; record
 
 
 class _Pattern(NamedTuple):
-    """What a matrix keeps beside its storage. `columns` is None until an update needs them."""
+    """What a matrix keeps beside its storage. `columns` is None until an update needs them.
+
+    `padded` says that the source's ``data`` had more than the entries, or another order.
+    """
 
     row_starts: Array
     columns: Array
     assembly: Assembly | None
+    padded: bool
 
 
 class Matrix(LinearOperator):  # type: ignore[type-arg]
@@ -123,10 +127,12 @@ class Matrix(LinearOperator):  # type: ignore[type-arg]
         else:
             if isinstance(A, Matrix):
                 source, assembly = A.compressed(), A._here(A._pattern.assembly)
+                padded = A._pattern.padded
             else:
                 source, assembly = take_apart(A)
+                padded = getattr(A, "format", None) in ("bsr", "dia")
             self.format = choose_format(source, products) if format == "auto" else format
-            self._pattern = _Pattern(transfer.duplicate(source.row_starts), None, assembly)
+            self._pattern = _Pattern(transfer.duplicate(source.row_starts), None, assembly, padded)
             self._hold(build_storage(source, self.format), source.values.dtype)
             shape, entries = source.shape, source.entries
         self.nnz: int = entries
@@ -251,8 +257,8 @@ class Matrix(LinearOperator):  # type: ignore[type-arg]
         Parameters
         ----------
         values
-            A vector in the order of the source's ``data``, if that was CSR, CSC or COO, and
-            otherwise row by row. Or a matrix of the same shape with no nonzero entry outside the
+            A vector in the order of the source's ``data``, unless that was BSR or DIA.
+            Or a matrix of the same shape with no nonzero entry outside the
             pattern; those that it lacks become zeros.
         """
         if self._origin and self._origin[0]() is not None:
@@ -264,7 +270,9 @@ class Matrix(LinearOperator):  # type: ignore[type-arg]
     def _update(self, given: Any) -> None:
         if self._pattern.columns is None:
             self._pattern = self._pattern._replace(columns=self.compressed().columns)
-        row_starts, columns, assembly = self._pattern
+        row_starts, columns, assembly, padded = self._pattern
+        if padded and not hasattr(given, "nnz"):
+            raise TypeError("this Matrix was made from BSR or DIA; update it with a sparse matrix")
         pattern = CompressedRows(row_starts, columns, None, self.shape[1])
         if hasattr(given, "nnz") or np.ndim(given) == 2:
             new = _rows_of(given)
@@ -301,13 +309,17 @@ class Matrix(LinearOperator):  # type: ignore[type-arg]
         """Return the matrix as a ``scipy.sparse.csr_array``, with the bits that it was given."""
         return to_scipy(self.compressed())
 
+    def toarray(self) -> Any:
+        """Return the matrix as a dense NumPy array."""
+        return self.to_scipy().toarray()
+
     def __reduce__(self) -> tuple[Any, ...]:
-        assembly = map_arrays(transfer.read, self._pattern.assembly)
+        order = map_arrays(transfer.read, self._pattern[2:])
         return _restored, (
             self.to_scipy(),
             self._wanted,
             self._products,
-            assembly,
+            order,
             self.device.name,
         )
 
@@ -335,8 +347,8 @@ def _mirrored(source: CompressedRows, conjugated: bool) -> CompressedRows:
     return mirror
 
 
-def _restored(A: Any, format: str, products: int, assembly: Assembly | None, device: str) -> Matrix:
+def _restored(A: Any, format: str, products: int, order: tuple[Any, bool], device: str) -> Matrix:
     matrix = Matrix(A, format, device, products=products)
-    assembly = map_arrays(lambda part: transfer.write(part, matrix.device), assembly)
-    matrix._pattern = matrix._pattern._replace(assembly=assembly)
+    assembly, padded = map_arrays(lambda part: transfer.write(part, matrix.device), order)
+    matrix._pattern = matrix._pattern._replace(assembly=assembly, padded=padded)
     return matrix

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lanework.lang import atomic
 from lanework.lang.intrinsics import index
 from lanework.lang.types import Array
 from lanework.runtime import transfer
@@ -15,8 +16,8 @@ from lanework.sparse.assembly import Assembly
 from lanework.sparse.compressed import NUMBERS, CompressedRows, row_numbers
 
 
-@kernel(checked=True)
-def _place(new: CompressedRows, rows: Array, pattern: CompressedRows) -> None:
+@kernel(checked=False)
+def _place(new: CompressedRows, rows: Array, pattern: CompressedRows, stray: Array) -> None:
     entry = index()
     row, column, value = rows[entry], new.columns[entry], new.values[entry]
     in_row = pattern.row_starts[row] <= entry < pattern.row_starts[row + 1]
@@ -24,7 +25,7 @@ def _place(new: CompressedRows, rows: Array, pattern: CompressedRows) -> None:
     if place >= 0:
         pattern.values[place] = value
     elif value != 0:
-        raise ValueError(f"the entry at ({row}, {column}) is outside the matrix's pattern")
+        atomic.min(stray, 0, entry)
 
 
 def _updated_type(old: np.dtype[Any], new: np.dtype[Any]) -> np.dtype[Any]:
@@ -42,7 +43,12 @@ def from_matrix(new: CompressedRows, pattern: CompressedRows, dtype: np.dtype[An
         raise ValueError(f"a matrix of shape {pattern.shape} cannot take the shape {new.shape}")
     dtype = _updated_type(dtype, new.values.dtype)
     values = transfer.zeros(new.values.device, pattern.entries, dtype)
-    _place.over(new.entries)(new, row_numbers(new), pattern._replace(values=values))
+    rows = row_numbers(new)
+    stray = transfer.write(np.array([new.entries], new.row_starts.dtype), values.device)
+    _place.over(new.entries)(new, rows, pattern._replace(values=values), stray)
+    if (entry := int(transfer.read(stray)[0])) < new.entries:
+        row, column = (transfer.read(part[entry]) for part in (rows, new.columns))
+        raise ValueError(f"the entry at ({row}, {column}) is outside the matrix's pattern")
     return values
 
 
