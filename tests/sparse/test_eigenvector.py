@@ -178,6 +178,35 @@ def test_a_space_that_nearly_ends_stays_orthogonal():
         verified(ones + size * S, dominant(ones + size * S))
 
 
+@pytest.mark.large
+@pytest.mark.parametrize(
+    ("size", "below", "diagonal", "above"),
+    [
+        (50, -1.5, 2, -0.5),
+        (30, 0.9, 0, 0.1),
+        (100, 1.8, 2, 0.2),
+        (300, 0.6, 0, 0.4),
+        (800, 9, 0, 1),
+    ],
+)
+def test_a_biased_walk(size, below, diagonal, above):
+    values = [below, diagonal, above]
+    A = scipy.sparse.diags_array(values, offsets=[-1, 0, 1], shape=(size, size), dtype=float)
+    verified(A.tocsr(), diagonal + 2 * np.sqrt(below * above) * np.cos(np.pi / (size + 1)))
+
+
+def test_a_defective_value_is_confirmed_by_its_left_vector():
+    assert principal_eigenvector([[2.0, 1], [-1, 0]]).value == pytest.approx(1, abs=1e-7)
+
+
+@pytest.mark.large
+def test_a_value_that_the_residual_does_not_pin_down_is_refused():
+    # No entry has a mirror image, and rows and columns have equal sums, so nothing balances it.
+    A = scipy.sparse.diags_array([1.0, 0.02], offsets=[-1, 2], shape=(60, 60))
+    with pytest.raises(lw.ConvergenceError, match="far from normal"):
+        principal_eigenvector(A)
+
+
 def test_the_small_eigenproblem():
     random = np.random.default_rng(0)
     for H in (random.normal(size=(30, 30, 2)) @ [1, 1j], np.roll(np.eye(9), 1, axis=0)):

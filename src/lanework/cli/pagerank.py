@@ -1,10 +1,14 @@
 """``lanework pagerank``: the ranks of a graph's nodes, from a file."""
 
+import contextlib
 import csv
 import json
 import math
+import re
 import sys
 import time
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -25,6 +29,12 @@ _SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".npy")
 # A spreadsheet runs a cell that begins so as a formula, even inside quotes.
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _ROWS_AT_ONCE = 1 << 16
+_OPTIONS = {
+    "columns=": "--columns",
+    "header=True": "--header",
+    "header=False": "--no-header",
+    "weighted=False": "--unweighted",
+}
 
 
 def pagerank(
@@ -78,7 +88,7 @@ def pagerank(
     ] = None,
     separator: Annotated[
         str | None,
-        typer.Option(metavar="CHARACTER", help="What separates the columns. Default: as it seems."),
+        typer.Option(metavar="TEXT", help="What separates the columns. Default: as it seems."),
     ] = None,
     device: DeviceOption = None,
     as_json: JsonOption = False,
@@ -97,7 +107,7 @@ def pagerank(
     require_parameters(alpha, tol)
     target = choose_device(device).name
     started = time.perf_counter()
-    with progress_bar(f"Loading {file}"):
+    with progress_bar(f"Loading {file}"), _naming_options():
         graph = read_graph(
             file,
             undirected=undirected,
@@ -133,6 +143,22 @@ def pagerank(
         print_json(report)
     else:
         _print_report(report)
+
+
+@contextlib.contextmanager
+def _naming_options() -> Iterator[None]:
+    """Turn the library's advice on its arguments into advice on the command's options."""
+
+    def translated(message: object) -> str:
+        return re.sub("|".join(_OPTIONS), lambda found: _OPTIONS[found[0]], str(message))
+
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            yield
+    except ValueError as error:
+        raise ValueError(translated(error)) from error
+    for warning in caught:
+        warnings.warn(translated(warning.message), stacklevel=1)
 
 
 def _column(word: str) -> int | str:

@@ -1,6 +1,7 @@
 """The files that hold matrices, vectors, tables and graphs."""
 
 import os
+import re
 import tokenize
 import zipfile
 import zlib
@@ -303,7 +304,7 @@ def read_graph(
         The file. Its format is recognised by content.
     undirected : bool
         Each edge also leads back. A self-loop counts once. A Matrix Market file that is declared
-        symmetric is undirected already.
+        symmetric is undirected already, as is an edge list that begins with ``% sym``.
     weighted : bool
         If false, each edge has the weight 1, whatever else the file holds.
     header : bool, optional
@@ -312,8 +313,8 @@ def read_graph(
     columns : sequence of int or str, optional
         The source's, the target's and perhaps the weight's, by name or counted from 1.
     separator : str, optional
-        One character; a space stands for any blanks. By default, the first of tab, semicolon,
-        comma, bar, space and colon that splits most of the first lines.
+        A space stands for any blanks. By default, the first of tab, ``;``, ``,``, ``|``, ``->``,
+        ``::``, space and ``:`` that splits most of the first lines.
 
     Returns
     -------
@@ -343,8 +344,8 @@ def read_graph(
            [0., 0., 0.],
            [0., 2., 0.]])
     """
-    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
-        raise ValueError(f"the separator must be one character, and no quote, not {separator!r}")
+    if separator is not None and (not separator or set(separator) & set('"\r\n')):
+        raise ValueError(f"the separator cannot be {separator!r}")
     start, mirrored = unpacked_start(path), False
     if NPY.match(start) or MATRIX_MARKET.match(start) or (ZIP.match(start) and b"\0" in start):
         if (header, columns, separator) != (None, None, None):
@@ -352,8 +353,12 @@ def read_graph(
         nodes, sources, targets, weights = _edges_of_matrix(path, weighted)
         mirrored = not ZIP.match(start) and declared_symmetry(path) != "general"
     elif b"\0" in start:
-        raise ValueError(f"{path}: the file is binary or UTF-16; save it as UTF-8 text")
+        raise ValueError(
+            f"{path}: the file is binary or UTF-16; unpack a .tar.gz or .zip first, and save "
+            "text as UTF-8"
+        )
     else:
+        undirected = undirected or bool(re.match(rb"% sym \w+\s", start))  # As KONECT declares it.
         nodes, sources, targets, weights = read_edge_list(
             path, separator, header, columns, weighted
         )
@@ -378,8 +383,8 @@ def _edges_of_matrix(path: str | os.PathLike[str], weighted: bool) -> Edges:
         for k in np.flatnonzero(wrong)[:1]:
             raise ValueError(
                 f"{path}: the weight at ({sources[k] + first}, {targets[k] + first}) is "
-                f"{weights[k]}; it must be real, finite and not negative, unless the graph is read "
-                "as unweighted"
+                f"{weights[k]}; it must be real, finite and not negative, or else ignored with "
+                "weighted=False"
             )
     kept = weights.real.astype(np.float64) if weighted else None
     return Edges(np.arange(first, height + first), sources, targets, kept)

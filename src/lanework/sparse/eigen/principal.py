@@ -17,9 +17,10 @@ from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
 from lanework.runtime.operation import operation, working_device
-from lanework.sparse.compressed import CompressedRows
+from lanework.sparse.compressed import CompressedRows, to_scipy, transposed
 from lanework.sparse.eigen import unit_vectors
 from lanework.sparse.eigen.arnoldi import Arnoldi
+from lanework.sparse.eigen.balancing import balanced, restored
 from lanework.sparse.eigen.components import Components
 from lanework.sparse.eigen.lanczos import Lanczos
 from lanework.sparse.eigen.scaling import Scaled, is_plainly_unsymmetric, moderating_factor, survey
@@ -28,6 +29,7 @@ from lanework.sparse.operators import MatrixOperator, Operator, as_operator, wid
 from lanework.sparse.sources import compressed_rows
 from lanework.sparse.traits import is_hermitian
 from lanework.sparse.vectors import (
+    ROUNDING,
     as_it_is,
     converted,
     like_matrix,
@@ -40,6 +42,11 @@ _PATIENCE = 400
 # A residual must halve within so many products, or within as many as came before.
 _LONGEST_STALL = 3000
 _MOST_ATTEMPTS = 3
+# A value in doubt is accepted if half its digits are sure, as those of a defective one are.
+_LEAST_DOUBT = 1e-12
+_ILL_CONDITIONED = (
+    "the matrix is so far from normal that a small residual leaves the eigenvalue uncertain"
+)
 _SPARE_DIGITS, _LEAST_INNER_TOLERANCE = 1e-4, 1e-14
 
 
@@ -216,13 +223,13 @@ class _Task:
                 return found
         if self._rows:
             components = Components(self._rows)
-            if balances and (balanced := components.balanced()):
-                return self._by_balancing(*balanced)
+            if balances and (similar := balanced(to_scipy(self._rows), components.within)):
+                return self._by_balancing(*similar)
             if components.are_linked:
                 return self._by_components(components)
-        return (
-            self._vanishing_power(problem.products + 1) or found or self._finish(problem, arnoldi)
-        )
+        if null := self._vanishing_power(problem.products + 1):
+            return null
+        return found or self._confirmed(problem, arnoldi, self._rows)
 
     def _unit(self, x: Buffer) -> Buffer:
         x = unit_vectors.normalised(x, self.problem.nonnegative)
@@ -244,8 +251,8 @@ class _Task:
             )
         else:
             failure = (
-                f"rounding keeps the residual at {residual:.1e}; the eigenvalue is far smaller "
-                "than the matrix's norm, or the products are not exact enough for this tol"
+                f"rounding keeps the residual at {residual:.1e}; the matrix is far from normal, or "
+                "its products are not exact enough for this tol"
             )
         return _Found(value, x, residual, failure)
 
@@ -260,28 +267,47 @@ class _Task:
             search = Arnoldi(problem, self._as_start(found.vector), target)
         return found
 
+    def _confirmed(self, problem: Problem, search: Arnoldi, rows: CompressedRows | None) -> _Found:
+        """Finish a search. If its value kept moving, bound the error by the left vector too."""
+        found = self._finish(problem, search)
+        if found.failure or rows is None or search.is_settled():
+            return found
+        turned, start = self._scaled(MatrixOperator(transposed(rows))), self._start
+        closer, tight = found, min(problem.tol, _LEAST_INNER_TOLERANCE)
+        for tol in (problem.tol, tight):
+            right = dataclasses.replace(problem, tol=tol, faster=None)
+            if tol < problem.tol:
+                closer = self._finish(right, Arnoldi(right, self._as_start(found.vector)))
+            left = dataclasses.replace(right, A=turned, tol=4 * tol)
+            other = self._finish(left, Arnoldi(left, start, closer.value), closer.value)
+            problem.products, start = left.products, self._as_start(other.vector)
+            # To first order, the value's error is the residual over this product.
+            overlap = unit_vectors.overlap(other.vector, closer.vector)
+            residual = max(closer.residual, other.residual, ROUNDING)
+            if residual <= overlap * math.sqrt(max(problem.tol, _LEAST_DOUBT)):
+                return closer._replace(failure=None) if closer.residual <= problem.tol else found
+        return found._replace(failure=_ILL_CONDITIONED)
+
     def _as_start(self, x: Buffer) -> Buffer:
         """A complex vector's real part spans the same space under a real matrix."""
         real = x if x.dtype == self._dtype else transfer.duplicate(parts_of_vector(x)[0])
         return unit_vectors.normalised(real)
 
-    def _by_balancing(self, balanced: Any, exponents: NDArray[Any]) -> _Found:
+    def _by_balancing(self, similar: Any, exponents: NDArray[Any]) -> _Found:
         """Solve a similar matrix, with digits to spare, since scaling back magnifies errors."""
         problem = self.problem
         tol = min(problem.tol, max(problem.tol * _SPARE_DIGITS, _LEAST_INNER_TOLERANCE))
-        task = _Task(compressed_rows(balanced), tol, max(problem.maxiter - problem.products, 1))
+        task = _Task(compressed_rows(similar), tol, max(problem.maxiter - problem.products, 1))
         found = task.solve(balances=False)
         problem.products += task.problem.products
-        x = transfer.read(found.vector) * np.ldexp(1.0, exponents)
+        x = restored(transfer.read(found.vector), exponents)
         unit, ratio = self._unit(transfer.write(x, working_device())), self.factor / task.factor
         value, residual = unit_vectors.measured(problem.A, unit, found.value * ratio * ratio)
-        failure = found.failure if found.residual > problem.tol else None
-        if not failure and residual > problem.tol:
-            failure = (
-                f"rounding keeps the residual at {residual:.1e}, because the rows and columns have "
-                "very different scales"
-            )
-        return _Found(value, unit, residual, failure)
+        if found.failure and (found.residual > problem.tol or found.failure == _ILL_CONDITIONED):
+            return _Found(value, unit, residual, found.failure)
+        if residual <= problem.tol:
+            return _Found(value, unit, residual, None)
+        return self._finish(problem, Arnoldi(problem, self._as_start(unit), value), value)
 
     def _by_components(self, components: Components) -> _Found:
         """Find the eigenvalue without the entries between components, and then its vector."""
@@ -289,9 +315,10 @@ class _Task:
         if not components.within.nnz:
             x = components.seed(np.ones(len(self._start), self._dtype), None)
             return _Found(0j, self._unit(transfer.write(x, device)), 0.0, None)
-        within = self._scaled(MatrixOperator(components.within))
+        rows = compressed_rows(components.within)
+        within = self._scaled(MatrixOperator(rows))
         inner = dataclasses.replace(problem, A=within, faster=None)
-        found = self._finish(inner, Arnoldi(inner, self._start))
+        found = self._confirmed(inner, Arnoldi(inner, self._start), rows)
         problem.products = inner.products
         if found.failure:
             return found._replace(

@@ -101,6 +101,26 @@ def _add_dots(sweep: Sweep, x: Array, y: Array) -> None:
     sweep.run(_dot, x, y)
 
 
+@kernel(checked=False)
+def _conjugate(x: Array, out: Array) -> None:
+    out[index()] = conjugate(x[index()])
+
+
+def _dotted(x: Buffer, y: Buffer) -> Buffer:
+    adding = Summation(x.device, len(x), parts_of(x.dtype))
+    adding.launch(_add_dots)(adding.sweep, x, y)
+    return adding.totals()
+
+
+def overlap(left: Buffer, right: Buffer) -> float:
+    """Return the magnitude of the product of eigenvectors of a matrix and of its transpose."""
+    dtype = np.promote_types(left.dtype, right.dtype)
+    conjugated = Buffer.empty(left.device, len(left), dtype)
+    _conjugate.over(len(left))(left, conjugated)
+    parts = transfer.read(_dotted(conjugated, transfer.converted(right, dtype)))
+    return magnitude(complex(*parts.tolist()))
+
+
 def product(A: Operator, x: Buffer) -> Buffer:
     """Return ``A @ x``. A real operator is given only real vectors."""
     y = Buffer.empty(x.device, len(x), x.dtype)
@@ -116,9 +136,7 @@ def measured(A: Operator, x: Buffer, value: complex | None) -> tuple[complex, fl
     """Return the eigenvalue, by default a unit vector's Rayleigh quotient, and the residual."""
     y, parts = product(A, x), parts_of(x.dtype)
     if value is None:
-        adding = Summation(x.device, len(x), parts)
-        adding.launch(_add_dots)(adding.sweep, x, y)
-        reals = adding.totals()
+        reals = _dotted(x, y)
     else:
         reals = transfer.write(np.array([value.real, value.imag][:parts]), x.device)
     residual = math.sqrt(transfer.read(squared_length(y, x, reals))[0])

@@ -240,7 +240,8 @@ class Iteration:
         # This guess decides only the format, which changes no bit.
         rate = min(abs(self.bound * (1 - self.alpha)) ** (1 / _FIRST_PASSES), self.alpha)
         expected = math.log(self._tol / abs(self.bound)) / math.log(rate) if 0 < rate < 1 else 1
-        if storage := converted(self.links.incoming, int(min(max(1, expected), most))):
+        left = int(min(expected, most))
+        if left > 2 * _FIRST_PASSES and (storage := converted(self.links.incoming, left)):
             self._record(storage)
         return self._run(most - _FIRST_PASSES, progress)
 

@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import itertools
 import re
 import warnings
 from collections.abc import Sequence
@@ -10,17 +11,23 @@ from dataclasses import dataclass
 from lanework.sparse.text.opening import quote
 
 COMMENTS = ("#", "%", "//")
-_SEPARATORS = ("\t", ";", ",", "|", " ", ":")
+_SEPARATORS = ("\t", ";", ",", "|", "->", "::", " ", ":")
 _MOST_TITLES = 20
 _TRAILING_COMMENT = re.compile(r'((?:[^"]|"[^"]*")*?)\s#(\s|$)')
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d[\d.,]*|\.\d+)([eEdD][-+]?\d+)?")
 _DECIMAL_COMMA = re.compile(r" *([^\s,;]+ +){2}\d+,\d+ *")
 _ARROW = re.compile(r"[-=>:]+")
+_SPACED_ARROW = re.compile(r"\s*\S+\s+[-=>:]+\s+\S+(\s+[\d.]+)?\s*")
+_COLON_AND_NODE = re.compile(r"\s*[^\s:]+:\s+[^\s:]+\s*")
+# NetworkX writes an edge's attributes after it, as a dict.
+_ATTRIBUTES = re.compile(r"\{(|'.*)\}\s*")
+_WEIGHT_ATTRIBUTE = re.compile(r"'weight': (?:[\w.]+\()?([^,)]*)")
 _UNDEFINED = ("na", "nan", "inf", "null", "none")
 # Headers, in lower case and without punctuation.
 _SOURCES = re.compile(r"(source|src|from|start|origin|parent|citing)(node|vertex)?(n?id)?")
 _TARGETS = re.compile(r"(target|tgt|dst|to|end|dest|destination|child|cited)(node|vertex)?(n?id)?")
 _EITHER_END = re.compile(r"(node|vertex|id|user)(id)?([12ab])(id)?")
+_INDEX = re.compile(r"|(edge|row)?(id|index|no|number)|unnamed0|row")
 _WEIGHTS = re.compile(r"(edge)?weights?|w|wt|value|count|strength")
 _NOT_WEIGHTS = re.compile(r".*(time|date).*|t|ts|year|(edge)?id|key|type|label")
 
@@ -52,6 +59,12 @@ def cells_of(line: str, separator: str) -> list[str]:
         return []
     if "#" in line and (commented := _TRAILING_COMMENT.match(line)):
         line = commented[1]
+    ends, brace, rest = line.partition(separator + "{")
+    if brace and (attributes := _ATTRIBUTES.fullmatch("{" + rest)):
+        weight = _WEIGHT_ATTRIBUTE.search(attributes[1])
+        return [*cells_of(ends, separator), weight[1] if weight else "1"]
+    if len(separator) > 1:
+        line, separator = line.replace(separator, "\x1f"), "\x1f"
     if separator == " ":
         line = " ".join(line.split()) if '"' not in line else line.replace("\t", " ").strip()
     try:
@@ -72,8 +85,14 @@ def _cells_if_any(line: str, separator: str) -> list[str]:
 
 
 def _find_separator(lines: list[str]) -> str:
+    # Commas among attributes separate nothing.
+    lines = [re.sub(r"\{'.*\}\s*$", "{}", line) for line in lines]
     if 2 * sum(bool(_DECIMAL_COMMA.fullmatch(line)) for line in lines) > len(lines):
         return " "
+    if all(_SPACED_ARROW.fullmatch(line) for line in lines):
+        return " "
+    if all(_COLON_AND_NODE.fullmatch(line) for line in lines):
+        return ":"
     shares = {}
     for separator in _SEPARATORS:
         rows = [row for line in lines if (row := _cells_if_any(line, separator))] or [[]]
@@ -114,7 +133,7 @@ def _stands_over_numbers(row: list[str], below: list[list[str]], width: int) -> 
     words = [row[c] for c in numeric if c < len(row) and not is_number(row[c])]
     if not below or len(words) < len(numeric) or any(_plain(word) in _UNDEFINED for word in words):
         return False
-    if numeric[:2] == [0, 1]:
+    if numeric[:2] == [0, 1] or (numeric[:1] == [0] and _INDEX.fullmatch(_plain(row[0]))):
         return True
     # Above named nodes it could be an edge with a bad weight, and is if its nodes recur.
     return max(numeric, default=0) > 1 and not any({*row[:2]} & {*other[:2]} for other in below)
@@ -126,6 +145,8 @@ def _count_heading_rows(rows: list[list[str]]) -> tuple[int, bool]:
     for k, row in enumerate(rows[:_MOST_TITLES]):
         if _is_numbered(row):
             break
+        if row == ["", *map(str, range(width - 1))]:  # A data frame without names.
+            return k + 1, True
         if _named_ends(row) or _stands_over_numbers(row, rows[k + 1 :], width):
             return k + 1, True
     return next(k for k, row in enumerate(rows) if len(row) >= width or _is_numbered(row)), False
@@ -142,12 +163,38 @@ def _chosen_columns(columns: Sequence[int | str], header: Sequence[str]) -> list
     return [c - 1 if isinstance(c, int) else names.index(c.lower()) for c in columns]
 
 
+def _begins_with_an_index(header: Sequence[str], rows: list[list[str]]) -> bool:
+    if not header[0]:
+        return True
+    if len(header) - len(_named(header, _WEIGHTS)) < 3 or not _INDEX.fullmatch(_plain(header[0])):
+        return False
+    numbers = [int(row[0]) if row[0].isdecimal() else -1 for row in rows]
+    if numbers[0] < 0 or not all(a < b for a, b in itertools.pairwise(numbers)):
+        return False
+    warnings.warn(
+        f"the column {quote(header[0])} was taken to number the edges; if it holds nodes, say so "
+        "with columns=",
+        stacklevel=2,
+    )
+    return True
+
+
+def _refuse_other_notations(rows: list[list[str]]) -> None:
+    """Name what would otherwise pass for an edge list with strange nodes."""
+    if all(len(row) > 2 and row[0].endswith(":") for row in rows):
+        raise ValueError("this is an adjacency list; write one edge on each line")
+    if all(re.fullmatch(r"[(\[{][^)\]}]*", row[0]) for row in rows):
+        raise ValueError("the edges are in brackets; write two nodes on each line, without them")
+    if any(re.fullmatch(r":?-{3,}:?", cell) for row in rows[:2] for cell in row):
+        raise ValueError("this is a Markdown table; remove the outer bars and the row of dashes")
+
+
 def _evident_columns(header: Sequence[str], rows: list[list[str]], weighted: bool) -> list[int]:
     """Return the columns of a file for which the user has named none."""
     width = len(header) or len(rows[0])
     others = list(range(width))
     # Neither a data frame's index nor an arrow between the nodes is a column of the graph.
-    if header and not header[0] and not _named_ends(header):
+    if header and not _named_ends(header) and _begins_with_an_index(header, rows):
         others.remove(0)
     elif width > 2 and all(_ARROW.fullmatch("".join(row[1:2])) for row in rows):
         others.remove(1)
@@ -165,7 +212,7 @@ def _evident_columns(header: Sequence[str], rows: list[list[str]], weighted: boo
     if len(others) > 1:
         raise ValueError(
             f"{quote(' '.join(header or rows[0]))} has {width} columns, and any of several could "
-            "be the weight; choose the columns, or read the graph as unweighted"
+            "be the weight; choose with columns=, or give weighted=False"
         )
     if header and others:
         warnings.warn(f"the column {quote(header[others[0]])} was taken as weights", stacklevel=2)
@@ -188,6 +235,10 @@ def find_layout(
     numbered = [(n, cells) for n, line in start if (cells := _cells_if_any(line, separator))]
     rows = [cells for _, cells in numbered]
     skipped, headed = _count_heading_rows(rows) if rows and header is not False else (0, False)
+    # R quotes its header, and leaves out the cell above the rows' names.
+    quoted = header is not False and skipped == 1 and start[0][1].startswith('"')
+    if quoted and len(rows) > 1 and len(rows[0]) == len(rows[1]) - 1 > 1:
+        rows[0], headed = ["", *rows[0]], True
     wanted = {column.lower() for column in columns or () if isinstance(column, str)}
     if not headed and header is not False and (header or wanted):
         skipped, headed = skipped + 1, True
@@ -198,6 +249,7 @@ def find_layout(
             f"line {number}: {quote(' '.join(cells))} was skipped as a title", stacklevel=2
         )
     names, rows = tuple(rows[skipped - 1]) if headed else (), rows[skipped:]
+    _refuse_other_notations(rows)
     if len(rows[0]) < 2:
         raise ValueError(f"line {numbered[skipped][0]}: {quote(rows[0][0])} is not two nodes")
     remarked = _cells_if_any(remark.lstrip("#%/ \t"), separator)
@@ -210,5 +262,6 @@ def find_layout(
         chosen = _chosen_columns(columns, names)[: 2 + weighted]
     widest = None if columns or not weighted else len(names) or len(rows[0])
     in_doubt = header is None and not names and not any(map(is_number, rows[0]))
+    in_doubt |= header is None and not names and rows[0] in (["0", "1"], ["0", "1", "2"])
     doubt = tuple(rows[0]) if in_doubt and len(rows) > 1 else ()
     return Layout(separator, numbered[skipped][0], tuple(chosen), widest, names, doubt)

@@ -22,7 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanework.sparse.text.edge_layouts import COMMENTS, Layout, cells_of, find_layout, is_number
-from lanework.sparse.text.opening import FilePath, naming, quote, unpacked
+from lanework.sparse.text.opening import MATRIX_MARKET, FilePath, naming, quote, unpacked
 from lanework.sparse.text.pieces import in_parallel, lines_of, pieces_of
 from lanework.sparse.text.tables import parse_cell
 
@@ -62,11 +62,32 @@ def read_edge_list(
         )
         large = Path(path).stat().st_size >= _LARGE_BYTES
         edges = (large and _read_plain(path, layout)) or _read_named(path, layout)
+        if header is None and not layout.header:
+            _check_first_edge(path, edges, layout)
     if edges.weights is not None and not layout.header and columns is None:
         low, high = edges.weights.min(), edges.weights.max()
         if 5e8 < low < high < 4e9:
             warnings.warn(f"{path}: the weights look like times in seconds", stacklevel=3)
     return edges
+
+
+def _check_first_edge(path: FilePath, edges: Edges, layout: Layout) -> None:
+    """Look out for a first line that gives the graph's size, or is a header after all."""
+    nodes, sources, targets, weights = edges
+    first, others = (sources[0], targets[0]), len(sources) - 1
+    advice = "if it is no edge, give header=True, and otherwise header=False"
+    if nodes.dtype.kind == "i" and others > 1:
+        count = nodes[first[1]] if weights is None else weights[0] * (first[0] == first[1])
+        if count == others and first[0] >= max(sources[1:].max(), targets[1:].max()):
+            doubt = f"line {layout.first_line} could give the numbers of nodes and edges"
+            if weights is not None:
+                raise ValueError(f"{doubt}, as in Matrix Market without its banner; {advice}")
+            warnings.warn(f"{path}: {doubt}, but was taken as an edge; {advice}", stacklevel=4)
+    if layout.doubt and not any(
+        (each[1:] == node).any() for each in (sources, targets) for node in first
+    ):
+        doubt = f"{quote(' '.join(layout.doubt))} was taken as an edge, but its nodes have no other"
+        warnings.warn(f"{path}: {doubt}; {advice}", stacklevel=4)
 
 
 def _filled_lines(path: FilePath) -> Any:
@@ -78,9 +99,13 @@ def _filled_lines(path: FilePath) -> Any:
 
 
 def _remark(path: FilePath, first_line: int) -> str:
-    """Return the line above another."""
+    """Return the comment above the first line that is none."""
+    line = ""
     with unpacked(path, "rt", encoding="utf-8-sig", errors="replace") as file:
-        return "".join(itertools.islice(file, max(first_line - 2, 0), first_line - 1)).strip()
+        for line in itertools.islice(file, first_line - 1):
+            if MATRIX_MARKET.match(line.encode()):
+                raise ValueError("the Matrix Market banner must be the first line")
+    return line.strip()
 
 
 def _body(path: FilePath, first_line: int) -> Iterator[bytes]:
@@ -130,6 +155,8 @@ def _plain_piece(layout: Layout, width: int, piece: bytes) -> Any:
 
 def _read_plain(path: FilePath, layout: Layout) -> Edges | None:
     """Read rows of two integers and perhaps more numbers, or return None if there is more to it."""
+    if len(layout.separator.encode()) > 1:
+        return None
     first = lines_of(next(_body(path, layout.first_line)))[0]
     width, pieces = len(cells_of(first, layout.separator)), []
     if sorted(layout.columns[:2]) != [0, 1] or not max(layout.columns) < width <= (
@@ -159,7 +186,9 @@ def _columns_at_once(piece: bytes, lines: list[str], layout: Layout) -> list[Any
     """Return the columns of regular lines, with no loop in Python. Otherwise return None."""
     if (b"%" in piece or b"//" in piece) and re.search(rb"(^|[\r\n])[ \t]*(%|//)", piece):
         return None
-    if b"#" in piece or (layout.separator == " " and b'"' in piece):
+    if b"#" in piece or b"{" in piece or len(layout.separator) > 1:
+        return None
+    if layout.separator == " " and b'"' in piece:
         return None
     try:
         if layout.separator == " ":
@@ -193,8 +222,8 @@ def _edge(line: str, layout: Layout) -> list[Any]:
         return [source, target, *map(_weight, weight)]
     except ValueError as error:
         raise ValueError(
-            f"{error}; if column {layout.columns[2] + 1} holds no weights, read the graph as "
-            "unweighted"
+            f"{error}; if column {layout.columns[2] + 1} holds no weights, choose with columns=, "
+            "or give weighted=False to take the first two"
         ) from None
 
 
@@ -223,7 +252,7 @@ def _read_named(path: FilePath, layout: Layout) -> Edges:
     if not numbers:
         raise ValueError("the file holds no edges")
     names, places = list(numbers), np.concatenate(ends, axis=1)
-    _check_names(path, names, layout, places)
+    _check_names(path, names)
     nodes, ranks = np.unique(_as_nodes(names), return_inverse=True)
     _warn_of_twins(path, nodes)
     ranks = ranks.astype(np.int32 if len(nodes) < 2**31 else np.int64)
@@ -251,7 +280,7 @@ def _warn_of_twins(path: FilePath, nodes: NDArray[Any]) -> None:
             return
 
 
-def _check_names(path: FilePath, names: list[str], layout: Layout, places: NDArray[Any]) -> None:
+def _check_names(path: FilePath, names: list[str]) -> None:
     """Refuse names that cannot be told apart, and warn of those that may not be meant as nodes."""
     for name in names:
         if "\N{REPLACEMENT CHARACTER}" in name or "\0" in name:
@@ -263,13 +292,7 @@ def _check_names(path: FilePath, names: list[str], layout: Layout, places: NDArr
             stacklevel=5,
         )
     words = list(itertools.islice(itertools.filterfalse(is_number, names), 3))
-    if layout.doubt and not np.isin(places[:, 1:], places[:, 0]).any():
-        warnings.warn(
-            f"{path}: {quote(' '.join(layout.doubt))} was taken as an edge, but its nodes have no "
-            "other; if it is a header, say so",
-            stacklevel=5,
-        )
-    elif 0 < len(words) < 3 and len(names) > 4 * len(words):
+    if 0 < len(words) < 3 and len(names) > 4 * len(words):
         warnings.warn(
             f"{path}: all nodes are numbers except {', '.join(map(quote, words))}", stacklevel=5
         )
