@@ -10,15 +10,12 @@ from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.operation import working_device
 from lanework.runtime.settings import CURRENT
-from lanework.sparse.formats.bands import Bands, build_bands, choose_cut
+from lanework.sparse.formats.bands import Bands, build_bands
 from lanework.sparse.formats.tiles import multiply_by_tiles
 from lanework.sparse.products import multiply
 
 if TYPE_CHECKING:
     from lanework.sparse.matrix import Matrix
-
-# Here a line brings a whole row of the other operand, which is worth some more padding.
-_LINE_COST = 4
 
 
 def _as_bands(matrix: Matrix) -> Bands | None:
@@ -28,9 +25,9 @@ def _as_bands(matrix: Matrix) -> Bands | None:
         return own
     key = Bands, working_device()
     if key not in matrix.derived and CURRENT.get().step is None:
-        source = matrix.compressed()
-        matrix.derived[key] = build_bands(source, choose_cut(source, _LINE_COST))
-    return matrix.derived.get(key)
+        matrix.derived[key] = build_bands(matrix.compressed())
+    copy: Bands | None = matrix.derived.get(key)
+    return copy
 
 
 def multiply_dense(matrix: Matrix, X: Buffer, dtype: np.dtype[Any]) -> Buffer:

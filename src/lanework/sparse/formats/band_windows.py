@@ -27,16 +27,17 @@ from lanework.runtime.kernel import kernel
 from lanework.sparse.formats.lines import MOST_PIECES, ROWS, TOP, Lines
 from lanework.sparse.formats.order import times
 
+_THREADS = 128
 _PACKETS = 4
+# A block's last window is part empty, so it takes up to so many.
+_WINDOWS = 8
 
 
 @func
 def _form_terms(A: Lines, x: Array, first: int, count: int, size: int, terms: Array) -> None:
     """Write the terms of so many chunks from `first` on, in packets of `size` neighbours."""
     each, kind = A.depth // size, terms.dtype.type
-    places = tuple(
-        n * block_threads() + thread_index() for n in unroll(len(terms) // size // block_threads())
-    )
+    places = tuple(n * block_threads() + thread_index() for n in unroll(_PACKETS))
     loaded: tuple[Any, ...] = ()
     for place in places:
         packet = np.uint32(min(place, count * A.height * each - 1))
@@ -53,12 +54,10 @@ def _form_terms(A: Lines, x: Array, first: int, count: int, size: int, terms: Ar
 
 
 @kernel(checked=False)
-def _multiply(
-    A: Lines, x: Array, y: Array, partials: Array, tasks: int, size: Const[int], packets: Const[int]
-) -> None:
+def _multiply(A: Lines, x: Array, y: Array, partials: Array, tasks: int, size: Const[int]) -> None:
     """A block takes so many `tasks`, with a thread for each row of each of their pieces."""
     thread, kind = thread_index(), y.dtype.type
-    terms = shared(packets * size * block_threads(), kind)
+    terms = shared(_PACKETS * size * block_threads(), kind)
     window = len(terms) // (A.height * A.depth)
     first = block_index() * tasks * A.pieces
     last = min(first + tasks * A.pieces, len(A.starts) - 1)
@@ -87,18 +86,17 @@ def _multiply(
             y[A.tasks[task, TOP] + row] = total
 
 
-def multiply_by_windows(
-    A: Lines, x: Buffer, y: Buffer, threads: int = 256, packets: int = _PACKETS, windows: float = 4
-) -> None:
+def multiply_by_windows(A: Lines, x: Buffer, y: Buffer) -> None:
     """Write ``A @ x`` to `y`."""
-    tuning, count = y.device.tuning, len(A.tasks)
-    threads = min(threads, tuning.streaming_threads)
-    size = min(tuning.neighbours(y.dtype), A.depth)
-    window = packets * size * threads
-    wanted = min(windows * window, max(0.8 * window, len(A.values) / (4 * tuning.blocks_to_fill)))
-    tasks = int(
-        min(max(1, wanted * count // max(len(A.values), 1)), threads // (A.height * A.pieces))
+    tuning, count, slots = y.device.tuning, len(A.tasks), max(len(A.values), 1)
+    threads, size = (
+        min(_THREADS, tuning.streaming_threads),
+        min(tuning.neighbours(y.dtype), A.depth),
     )
+    window = _PACKETS * size * threads
+    # A small matrix is spread over the device, with most of one window for each block.
+    wanted = min(_WINDOWS * window, max(4 * window // 5, slots // (4 * tuning.blocks_to_fill)))
+    tasks = min(max(1, wanted * count // slots), threads // (A.height * A.pieces))
     partials = A.room_for_partials(y[:, None])
-    _multiply.blocks(-(-count // tasks), threads)(A, x, y, partials, tasks, size, packets)
+    _multiply.blocks(-(-count // tasks), threads)(A, x, y, partials, tasks, size)
     A.fold(partials, y[:, None])

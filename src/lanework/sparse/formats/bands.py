@@ -21,6 +21,7 @@ from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows, index_type
 from lanework.sparse.formats import Finished
+from lanework.sparse.formats.band_windows import multiply_by_windows
 from lanework.sparse.formats.lines import (
     Lines,
     build_lines,
@@ -32,15 +33,14 @@ from lanework.sparse.formats.lines import (
 )
 from lanework.sparse.formats.order import PIECE
 from lanework.sparse.formats.tiles import multiply_by_tiles
-from lanework.sparse.formats.band_windows import multiply_by_windows
 
 HEIGHTS = (1, 2, 3, 4, 6)
 DEPTH = 4
-LINE_COST = 2
-"""What a line costs beside its slots, in slots: its index, and fetching from the other operand."""
 
 # The sample is some windows of rows, which every height divides.
 _WINDOW, _WINDOWS = 24, 48
+# Finding where the columns change takes a pass, so a cut that needs none wins a near tie.
+_FOR_CHANGES = 1 / 8
 
 
 class Bands(NamedTuple):
@@ -84,10 +84,7 @@ def _repeats(source: CompressedRows, row: int) -> bool:
     length = int(source.row_starts[row + 1]) - start
     if length != start - before or length > 4 * PIECE or row == 0:
         return False
-    for k in range(length):
-        if source.columns[before + k] != source.columns[start + k]:
-            return False
-    return True
+    return all(source.columns[before + k] == source.columns[start + k] for k in range(length))
 
 
 @kernel(checked=False)
@@ -107,7 +104,7 @@ def _sample(source: CompressedRows, windows: int, found: Array) -> None:
         found[height, place] = count
 
 
-def choose_cut(source: CompressedRows, line_cost: int = LINE_COST) -> Cut:
+def choose_cut(source: CompressedRows) -> Cut:
     """Return the cheapest cut, judged on a sample of the rows."""
     if not source.entries:
         return Cut(1, False, 1.0)
@@ -116,14 +113,20 @@ def choose_cut(source: CompressedRows, line_cost: int = LINE_COST) -> Cut:
     one_by_one(_sample, counts.size, device)(pattern_of(source), windows, counts)
     found = transfer.read(counts)
     lines, entries = -(-found // DEPTH) * DEPTH, max(1, int(found[1].sum()))
-    cuts = [Cut(height, False, int(lines[height].sum()) / entries) for height in HEIGHTS]
-    # A window that begins within a run makes it look shorter, so ties go to the plain cuts.
+    # A CPU's registers are best filled by three rows, and it reads its cache at less cost.
+    serial = device.tuning.serial_blocks
+    heights = [height for height in HEIGHTS if not (serial and height == 4)]
+    line_cost = 1 if serial else 2
+    cuts = [Cut(height, False, int(lines[height].sum()) / entries) for height in heights]
     places = np.arange(counts.shape[1])
     in_run = places - np.maximum.accumulate(places * (found[0] == 0))
-    cuts += [Cut(h, True, int(lines[1, in_run % h == 0].sum()) / entries) for h in HEIGHTS[1:]]
-    return min(
-        cuts, key=lambda cut: cut.lines_per_entry * (cut.height + line_cost + cut.at_changes / 8)
-    )
+    cuts += [Cut(h, True, int(lines[1, in_run % h == 0].sum()) / entries) for h in heights[1:]]
+
+    def cost(cut: Cut) -> float:
+        """Count slots, and a line's index and row of the other operand as some more."""
+        return cut.lines_per_entry * (cut.height + line_cost + _FOR_CHANGES * cut.at_changes)
+
+    return min(cuts, key=cost)
 
 
 @kernel(checked=False)
@@ -145,8 +148,8 @@ def _tops_at_changes(source: CompressedRows, height: int) -> Buffer:
     return selected(None, tops)
 
 
-def build_bands(source: CompressedRows, cut: Cut | None = None) -> Bands:
+def build_bands(source: CompressedRows) -> Bands:
     """Convert a matrix."""
-    height, at_changes, _ = cut or choose_cut(source)
+    height, at_changes, _ = choose_cut(source)
     tops = _tops_at_changes(source, height) if at_changes else None
     return Bands(build_lines(source, *plan_lines(source, height, DEPTH, 0, tops)))

@@ -80,7 +80,8 @@ def refusal(format: str, layout: str, slots: int, entries: int) -> ValueError:
     """Return the error for padding that `explodes`."""
     return ValueError(
         f"the matrix does not fit the format {format}: {layout}, so padding would turn its "
-        f"{entries:,} entries into {slots:,}, {slots / entries:,.1f} times as many"
+        f"{entries:,} entries into {slots:,}, {slots / entries:,.1f} times as many; "
+        "sell takes any matrix"
     )
 
 

@@ -25,15 +25,14 @@ from lanework.lang.intrinsics import (
     block_index,
     block_threads,
     index,
-    local,
     lane,
+    local,
     thread_index,
     trailing_zeros,
     unroll,
 )
 from lanework.lang.types import WARP, Array, Const, Scalar
 from lanework.primitives.grids import next_power_of_two
-from lanework.primitives.radix.schedule import sort_pairs
 from lanework.primitives.scans import cumsum
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
@@ -44,11 +43,11 @@ from lanework.sparse.formats.order import PIECE, add_pieces, times
 
 MOST_PIECES = 4
 TOP, ROWS, PART, PARTS = range(4)
-"""A task's first row, its number of rows, its number among its band's tasks, and how many those are."""
+"""A task's first row, its number of rows, its number among its band's tasks, and their count."""
 
 _NO_LINE = 1 << 62
 _WINDOW = 64
-_SORTED_TOGETHER = 2048
+_SORTED_TOGETHER = 128
 _FOLDED_AT_ONCE = 8
 
 
@@ -179,7 +178,8 @@ def one_by_one(launched: Kernel[...], count: int, device: Device) -> Any:
 @func
 def own_number() -> int:
     """Return a thread's number in a launch of blocks with one axis."""
-    return block_index() * block_threads() + thread_index()
+    number: int = block_index() * block_threads() + thread_index()
+    return number
 
 
 @func
@@ -228,7 +228,7 @@ def merged(source: CompressedRows, top: int, rows: int, piece: int, slope: int) 
 
 @kernel(checked=False)
 def _measure_bands(row_starts: Array, tops: Array, height: int, sizes: Array, most: Array) -> None:
-    """Find each band's number of tasks with partial sums, its key, and the `most` pieces of any."""
+    """Find each band's number of tasks with partial sums, its length, and the `most` pieces."""
     top, bottom = _band(row_starts, tops, height, index())
     longest = 0
     for row in range(top, bottom):
@@ -238,7 +238,7 @@ def _measure_bands(row_starts: Array, tops: Array, height: int, sizes: Array, mo
         atomic.max(most, 0, np.int32(min(pieces, MOST_PIECES + 1)))
     cut = pieces > MOST_PIECES
     sizes[0, index()] = -(-pieces // MOST_PIECES) if cut else 0
-    sizes[1, index()] = index() // _SORTED_TOGETHER << 8 | 255 - (0 if cut else -(-longest // 4))
+    sizes[1, index()] = 0 if cut else longest
 
 
 @func
@@ -255,13 +255,17 @@ def _list_tasks(
     height: int,
     sizes: Array,
     ends: Array,
-    order: Array,
+    together: int,
     tasks: Array,
 ) -> None:
-    band = index() if order is None else int(order[index()])
+    """Write each band's tasks. Among so many bands `together`, the longest comes first."""
+    band = index()
     top, bottom = _band(row_starts, tops, height, band)
-    parts = int(sizes[0, band])
-    tasks[len(tasks) - len(ends) + index()] = top, 0 if parts else bottom - top, 0, 1
+    parts, length, first = int(sizes[0, band]), sizes[1, band], band & -together
+    place = len(tasks) - len(ends) + first
+    for other in range(first, min(first + together, len(ends))):
+        place += int(sizes[1, other] + int(other < band) > length)
+    tasks[place] = top, 0 if parts else bottom - top, 0, 1
     for part in range(parts):
         tasks[ends[band] - parts + part] = top, bottom - top, part, parts
 
@@ -379,18 +383,11 @@ def pattern_of(source: CompressedRows) -> CompressedRows:
 
 
 def plan_lines(
-    source: CompressedRows,
-    height: int,
-    depth: int,
-    slope: int,
-    tops: Buffer | None = None,
-    *,
-    by_length: bool = False,
+    source: CompressedRows, height: int, depth: int, slope: int, tops: Buffer | None = None
 ) -> tuple[Lines, int]:
     """Return a layout that lacks its lines, and how many they will be.
 
     `tops` has the first row of each band. By default all bands have the full height.
-    With `by_length`, nearby tasks are sorted, so that those of a warp take equally long.
     """
     device = source.row_starts.device
     bands = -(-source.height // height) if tops is None else len(tops)
@@ -400,9 +397,9 @@ def plan_lines(
     ends = cumsum(sizes[0], device=device) if pieces > MOST_PIECES else sizes[0]
     partial = int(transfer.read(ends[-1:])[0]) if pieces > MOST_PIECES else 0
     tasks = Buffer.empty(device, (partial + bands, 4), index_type(max(source.shape)))
-    bits = (bands // _SORTED_TOGETHER).bit_length() + 8
-    order = sort_pairs(sizes[1], bits)[1] if by_length else None
-    _list_tasks.over(bands)(source.row_starts, tops, height, sizes, ends, order, tasks)
+    # Low bands share a GPU's warp, which is as slow as the longest of them.
+    together = _SORTED_TOGETHER if height <= 2 and not device.tuning.serial_blocks else 1
+    _list_tasks.over(bands)(source.row_starts, tops, height, sizes, ends, together, tasks)
     pieces = min(max(pieces, 1), MOST_PIECES)
     counts = Buffer.empty(device, len(tasks) * pieces + 1, index_type(source.entries))
     plan = Lines(tasks, counts, None, None, None, pieces, partial, height, depth, slope)

@@ -127,5 +127,6 @@ def survey(source: Words) -> Survey:
     real: Any = _diagonals(source._replace(words=halves[:, 0]))
     if real and any(word is not None for word in real.values()):
         for offset, word in (_diagonals(source._replace(words=halves[:, 1])) or {}).items():
-            real[offset] = None if None in (real[offset], word) else real[offset] | word << 64
+            varies = real[offset] is None or word is None
+            real[offset] = None if varies else real[offset] | (word or 0) << 64
     return Survey(entries, real)

@@ -18,7 +18,6 @@ from lanework.lang.function import func
 from lanework.lang.intrinsics import (
     barrier,
     block_index,
-    evict_first,
     prefetch,
     shared,
     thread_index,
@@ -32,16 +31,25 @@ from lanework.sparse.formats.lines import ROWS, TOP, Lines
 from lanework.sparse.formats.order import times
 
 _PACKET_BYTES = 16
-_CPU_LINE_BYTES = 64
+_CPU_LINE_BYTES, _GPU_LINE_BYTES = 64, 128
 _COPIED_AT_ONCE = 4
 _LINES_AHEAD = 16
+# AVX2's registers hold so many sums beside the factors.
+_VECTORS = 12
+# A team's lanes and packs on a GPU. Narrower ones than these serve only as few columns.
+_STAGED_SHAPES = ((16, 2), (8, 2), (8, 1))
+_DIRECT_SHAPES = ((16, 2), (16, 1), (8, 1))
+_NARROW_SHAPES = ((4, 1), (2, 1), (1, 1))
+# Small blocks wait less at their barriers. Ten chunks are a whole band of 33 diagonals.
+_STAGED_THREADS, _DIRECT_THREADS = 64, 128
+_STAGED_CHUNKS, _STAGED_BYTES = 10, 1 << 14
 
 
 class Tile(NamedTuple):
     """How a block multiplies: it has `teams` of `lanes` threads, and each team has a task.
 
     A thread takes `rows` rows at a time, and `packs` runs of `together` neighbouring columns. It
-    goes through its lines by the function `add`, which takes `batch` chunks at once.
+    goes through its lines by the function `add`.
     """
 
     add: Const[Any]
@@ -50,8 +58,6 @@ class Tile(NamedTuple):
     rows: Const[int]
     packs: Const[int] = 1
     together: Const[int] = 1
-    batch: Const[int] = 1
-    fetch: Const[int] = 0
 
     @property
     def own(self) -> int:
@@ -73,7 +79,7 @@ class Tile(NamedTuple):
     def column(self, k: int) -> int:
         """Return where a thread's column `k` is in the tile."""
         pack, within = divmod(k, self.together)
-        return (pack * self.lanes + self.place()[1]) * self.together + within
+        return int((pack * self.lanes + self.place()[1]) * self.together + within)
 
 
 class _Work(NamedTuple):
@@ -92,11 +98,6 @@ class _Work(NamedTuple):
         return tuple(row[self.left + self.tile.column(k)] for k in unroll(self.tile.own))
 
     @func
-    def chunk(self, A: Lines, chunk: int) -> Any:
-        """Return the elements for each line of a chunk."""
-        return tuple(self.elements(A, chunk * A.depth + line) for line in unroll(A.depth))
-
-    @func
     def add(self, totals: Any, A: Lines, chunk: int, line: int, elements: Any) -> Any:
         """Return the totals with one line's terms added."""
         own, kind = self.tile.own, totals[0].dtype.type
@@ -107,8 +108,9 @@ class _Work(NamedTuple):
         )
 
     @func
-    def add_chunk(self, totals: Any, A: Lines, chunk: int, elements: Any) -> Any:
-        """Return the totals with a chunk's terms added."""
+    def add_chunk(self, totals: Any, A: Lines, chunk: int) -> Any:
+        """Return the totals with a chunk's terms added, whose loads go out together."""
+        elements = tuple(self.elements(A, chunk * A.depth + line) for line in unroll(A.depth))
         for line in unroll(A.depth):
             totals = self.add(totals, A, chunk, line, elements[line])
         return totals
@@ -127,24 +129,18 @@ def _line_by_line(start: int, stop: int, A: Lines, work: _Work) -> Any:
     for chunk in range(start, stop):
         later = min(chunk * A.depth + ahead, len(A.columns) - A.depth)
         for k in unroll(A.depth):
-            if work.tile.fetch:
+            if work.tile.lanes > 1:
                 work.fetch(work.X, A.columns[later + k], _CPU_LINE_BYTES)
             totals = work.add(totals, A, chunk, k, work.elements(A, chunk * A.depth + k))
     return totals
 
 
 @func
-def _in_batches(start: int, stop: int, A: Lines, work: _Work) -> Any:
-    """Have many loads in flight, as scattered rows of `X` need."""
-    totals, batch = work.zeros, work.tile.batch
-    while start + batch <= stop:
-        loaded = tuple(work.chunk(A, start + k) for k in unroll(batch))
-        for k in unroll(batch):
-            totals = work.add_chunk(totals, A, start + k, loaded[k])
-        start += batch
-    if batch > 1:
-        for chunk in range(start, stop):
-            totals = work.add_chunk(totals, A, chunk, work.chunk(A, chunk))
+def _chunk_by_chunk(start: int, stop: int, A: Lines, work: _Work) -> Any:
+    """Take few registers, so that a GPU has many warps to wait for scattered rows of `X`."""
+    totals = work.zeros
+    for chunk in range(start, stop):
+        totals = work.add_chunk(totals, A, chunk)
     return totals
 
 
@@ -162,24 +158,26 @@ def _copy(source: Array, first: int, count: int, target: Array, tile: Tile, size
 
 @func
 def _through_shared_memory(start: int, stop: int, A: Lines, work: _Work) -> Any:
-    """Copy a batch of chunks to shared memory at a time. The whole block must call this."""
+    """Copy a batch of chunks to shared memory at a time. The whole block must call this.
+
+    Its large tiles leave a GPU too few warps to hide the wait for memory, hence the prefetches.
+    """
     tile, totals, slots = work.tile, work.zeros, A.height * A.depth
-    team, lane = tile.place()
-    size = min(_PACKET_BYTES // A.values.dtype.itemsize, A.depth)
+    (team, lane), itemsize = tile.place(), A.values.dtype.itemsize
+    size, step = min(_PACKET_BYTES // itemsize, A.depth), _GPU_LINE_BYTES // itemsize
+    batch = min(_STAGED_CHUNKS, _STAGED_BYTES // (tile.teams * slots * itemsize))
     # The padding puts the teams of a warp in different banks.
-    values = shared((tile.teams, tile.batch * slots + size), A.values.dtype)[team]
-    columns = shared((tile.teams, (tile.batch | 1) * A.depth), A.columns.dtype)[team]
-    staged = A._replace(columns=columns, values=values)
-    step = 128 // A.values.dtype.itemsize
-    if tile.fetch & 1:
-        for k in unroll(0, 2 * tile.batch * slots, tile.lanes * step):
-            prefetch(A.values, min(start * slots + k + lane * step, stop * slots - 1))
-    first = start
+    values = shared((tile.teams, batch * slots + size), A.values.dtype)[team]
+    columns = shared((tile.teams, (batch | 1) * A.depth), A.columns.dtype)[team]
+    staged, first = A._replace(columns=columns, values=values), start
+    for k in unroll(0, 2 * batch * slots, tile.lanes * step):
+        prefetch(A.values, min(start * slots + k + lane * step, stop * slots - 1))
     while block.any(start < stop):
-        count = min(stop - start, tile.batch)
+        count = min(stop - start, batch)
         column = A.columns[start * A.depth + lane] if lane < count * A.depth else 0
-        if tile.fetch & 2 and start == first:
-            work.fetch(work.X, column, 128)
+        # In a banded matrix, a band's later lines are the first ones of the bands below it.
+        if start == first:
+            work.fetch(work.X, column, _GPU_LINE_BYTES)
         barrier()
         _copy(A.values, start * (slots // size), count * (slots // size), values, tile, size)
         if lane < count * A.depth:
@@ -187,11 +185,8 @@ def _through_shared_memory(start: int, stop: int, A: Lines, work: _Work) -> Any:
         for line in range(lane + tile.lanes, count * A.depth, tile.lanes):
             columns[line] = A.columns[start * A.depth + line]
         barrier()
-        if tile.fetch & 16 and start + 2 * tile.batch < stop:
-            for k in unroll(0, tile.batch * slots, tile.lanes * step):
-                prefetch(A.values, (start + 2 * tile.batch) * slots + k + lane * step)
         for chunk in range(count):
-            totals = work.add_chunk(totals, staged, chunk, work.chunk(staged, chunk))
+            totals = work.add_chunk(totals, staged, chunk)
         start += count
     return totals
 
@@ -215,18 +210,13 @@ def _finish(A: Lines, task: int, work: _Work, totals: Any, out: Array, rows: int
 
 @func
 def _is_nan(value: Scalar) -> Scalar:
-    return value != value  # noqa: PLR0124
+    return value != value
 
 
 @kernel(checked=False)
 def _multiply(A: Lines, X: Array, Y: Array, partials: Array, tile: Tile, across: int) -> None:
     """So many tiles `across` are in neighbouring blocks, or for a CPU, all in one."""
     sweep, number = block_index()
-    if tile.fetch & 4:
-        evict_first(Y)
-    if tile.fetch & 8:
-        evict_first(A.values)
-        evict_first(A.columns)
     if tile.teams == 1:
         task, first, last = number, 0, X.shape[1]
     else:
@@ -245,46 +235,43 @@ def _multiply(A: Lines, X: Array, Y: Array, partials: Array, tile: Tile, across:
         for row in range(0, A.height, tile.rows) if tile.rows < A.height else (0,):
             # The last tile is moved back to where it fits.
             work = _Work(tile, X, min(corner, X.shape[1] - tile.width), row, zeros)
-            if tile.teams == 1 and tile.fetch & 2:
+            if tile.teams == 1 and tile.lanes > 1:
                 for below in unroll(A.height, A.height + tile.rows):
                     work.fetch(Y, top + row + below, _CPU_LINE_BYTES)
             totals = A.add_task(task, in_step, zeros, tile.add, A, work)
             _finish(A, task, work, totals, out[top + row :], rows - row, corner)
 
 
+def _best_shape(shapes: tuple[tuple[int, int], ...], runs: int) -> tuple[int, int]:
+    """Return the lanes and packs that cover so many runs of columns with the least work."""
+    fitting = [shape for shape in shapes if math.prod(shape) <= runs]
+    # A tile's own cost is about that of four runs.
+    return min(fitting, key=lambda shape: -(-runs // math.prod(shape)) * (math.prod(shape) + 4))
+
+
 def _choose_tile(A: Lines, device: Device, columns: int, dtype: np.dtype[Any]) -> Tile:
-    tuning, most = device.tuning, 1 << columns.bit_length() - 1
+    tuning = device.tuning
     if tuning.serial_blocks:
-        if columns == 1:
-            return Tile(_line_by_line, 1, 1, A.height)
-        rows = A.height // 2 if A.height > 4 else A.height
-        vectors = 1 << (12 // rows).bit_length() - 1
-        lanes = min(most, WARP, max(1, vectors * tuning.vector_bytes // dtype.itemsize))
-        return Tile(_line_by_line, 1, lanes, rows, fetch=3)
+        rows = A.height // 2 if A.height > 4 and columns > 1 else A.height
+        lanes = min(columns, WARP, _VECTORS // rows * tuning.vector_bytes // dtype.itemsize)
+        return Tile(_line_by_line, 1, 1 << lanes.bit_length() - 1, rows)
     together = math.gcd(columns, min(tuning.neighbours(dtype), 4))
-    threads = min(128, tuning.streaming_threads)
-    if A.height > 2 and most >= 8 * together:
-        packs = min(2, most // together // 8)
-        room = min(1 << 14, device.limits.shared_bytes // 2)
-        batch = max(1, min(10, room // (8 * A.height * A.depth * A.values.dtype.itemsize)))
-        return Tile(_through_shared_memory, 8, 8, A.height, packs, together, batch, 19)
-    lanes = min(most // together, 16)
-    return Tile(
-        _in_batches, threads // lanes, lanes, A.height, 1, together, 2 if A.height == 1 else 1
-    )
-
-
-def launch_tiles(A: Lines, X: Buffer, Y: Buffer, tile: Tile, across: int) -> None:
-    partials = A.room_for_partials(Y)
-    sweeps = 1 if tile.teams == 1 else -(-Y.shape[1] // (tile.width * across))
-    grid = sweeps, -(-len(A.tasks) // tile.teams) * across
-    _multiply.blocks(grid, (1, tile.teams * tile.lanes))(A, X, Y, partials, tile, across)
-    A.fold(partials, Y)
+    runs = columns // together
+    if A.height > 2 and runs >= math.prod(_STAGED_SHAPES[-1]):
+        add, threads, shapes = _through_shared_memory, _STAGED_THREADS, _STAGED_SHAPES
+    else:
+        add, threads, shapes = _chunk_by_chunk, _DIRECT_THREADS, _DIRECT_SHAPES
+    lanes, packs = _best_shape(shapes if runs >= math.prod(shapes[-1]) else _NARROW_SHAPES, runs)
+    teams = min(threads, tuning.streaming_threads) // lanes
+    return Tile(add, teams, lanes, A.height, packs, together)
 
 
 def multiply_by_tiles(A: Lines, X: Buffer, Y: Buffer) -> None:
     """Write ``A @ X`` to `Y`, which has at least one column."""
-    tile = _choose_tile(A, Y.device, Y.shape[1], Y.dtype)
-    launch_tiles(
-        A, X, Y, tile, 1 if tile.teams == 1 or A.height == 1 else -(-Y.shape[1] // tile.width)
-    )
+    tile, partials = _choose_tile(A, Y.device, Y.shape[1], Y.dtype), A.room_for_partials(Y)
+    tiles = 1 if tile.teams == 1 else -(-Y.shape[1] // tile.width)
+    # Single rows read `X` at random, so it is better to keep a strip of it in the cache than them.
+    across = tiles if A.height > 1 else 1
+    grid = tiles // across, -(-len(A.tasks) // tile.teams) * across
+    _multiply.blocks(grid, (1, tile.teams * tile.lanes))(A, X, Y, partials, tile, across)
+    A.fold(partials, Y)
