@@ -14,8 +14,9 @@ it is told to take as many iterations as Lanework's.
 
 The floor counts, for each iteration, the converted matrix for each product and the vectors that the
 method's passes move: 21 for BiCGStab, 19 for MINRES, and for GMRES 7 and twice half a basis in
-single precision. A solve of a millisecond or two is bound by the Python of its set-up. Where rows
-are long, nearly all the time goes to the products, so the speed-up is theirs.
+single precision. GMRES also returns to Python after each cycle. A solve of a millisecond or two is
+bound by the Python of its set-up. Where rows are long, nearly all the time goes to the products, so
+the speed-up is theirs.
 """
 
 from collections.abc import Callable

@@ -264,6 +264,7 @@ def test_a_first_guess_that_is_far_off(solver):
 
 
 @repeated
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("size", [0, 1])
 def test_the_smallest_systems(solver, size):
     x, info = solver(csr(diagonal([4] * size)), np.full(size, 2.0))

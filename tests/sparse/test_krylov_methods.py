@@ -197,6 +197,7 @@ def stored_as(monkeypatch):
     return types
 
 
+@pytest.mark.thorough
 def test_a_narrow_basis_does_not_slow_gmres_down(stored_as):
     A, b = gallery.convection_diffusion(26), 1e60 * noise(26**3)
     expected = estimates(scipy.sparse.linalg.gmres, A, b, rtol=1e-12)
