@@ -7,11 +7,14 @@ largest. `lanework` is the time of the format that `Matrix(A)` chooses, and `ove
 with the fastest of all. `predict` is the time of that call, in products of the fastest format.
 
 The form of the model's terms was settled with these matrices in view; its coefficients were not
-fitted to them.
+fitted to them. On a GPU a small product takes as long as its Python, whose speed on a shared host
+varies by a third from one second to the next; that is most of the error on the small matrices. On a
+CPU, other tenants of the last cache move the times of the large ones.
 """
 
 import math
 import statistics
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -59,6 +62,7 @@ def _calibrate(device: str, afresh: bool) -> None:
     from lanework.sparse.model.prediction import calibrate_device
 
     calibrate_device(lw.device(device), afresh=afresh)
+    time.sleep(0.5)  # for the threads of the fit's BLAS to stop spinning
 
 
 def compare(machine: Machine, sample: suite.Sample) -> Row:
@@ -76,7 +80,8 @@ def compare(machine: Machine, sample: suite.Sample) -> Row:
         return lambda: M @ x
 
     fitting = {name: partial(product, name) for name, t in predicted.items() if math.isfinite(t)}
-    timings = measure(machine, fitting, suite.checker(A @ x), machine.budget / 12, pause=0)
+    budget = machine.budget / (3 if machine.cuda else 20)
+    timings = measure(machine, fitting, suite.checker(A @ x), budget, pause=0)
     for name, timing in timings.items():
         require(timing.error is None, f"{name}: {timing.error}")
     measured = {name: timing.seconds for name, timing in timings.items() if timing.seconds}

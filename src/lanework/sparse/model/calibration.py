@@ -37,7 +37,7 @@ _PLAN = (
     # Each size is a share of that of a matrix which is well past the device's caches.
     (Recipe(5, "equal", 0, 3), (0.0002, 0.03)),
     (Recipe(19, "equal", 0, 5), (0.1, 1)),
-    (Recipe(11, "equal", 0, drift=700), (0.6,)),
+    (Recipe(12, "equal", 0, drift=700), (0.6,)),
     (Recipe(3, "varied", 40), (0.002, 0.05)),
     (Recipe(6, "varied", 12, 3), (0.015, 0.8)),
     (Recipe(9, "varied", -1), (0.04, 0.7)),

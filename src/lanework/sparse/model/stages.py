@@ -236,7 +236,7 @@ class Layouts:
         chain = min(A.lengths.longest, MOST_PIECES * PIECE) * height * lines_per_entry
         waves = self._waves(A.windows, MOST_PIECES * PIECE)
         stage = Stage("brcv", nbytes, A.rows / height, lines * height, lines, chain, waves)
-        return [self._reading_x(stage, A.entries, A.locality.across), *self._folds(height)]
+        return [self._reading_x(stage, A.entries, A.locality.along), *self._folds(height)]
 
     def _folds(self, height: int) -> list[Stage]:
         longest, task = self._matrix.lengths.longest, MOST_PIECES * PIECE
