@@ -12,10 +12,11 @@ The eigenvector's peers are ARPACK (`eigsh` or `eigs`, given the start that Lane
 CuPy's `eigsh`. On directed graphs the power method races too, and on the GPU it is the only peer.
 Each residual is recomputed by the peer library.
 
-What limits the misses: the smallest graphs are bound by about a millisecond of Python and
-launches. Where the power method needs only 20 products, Arnoldi's method saves half of them and
-spends part of that on its basis. PageRank must first transpose the graph, which costs as much as 5
-to 10 products.
+What limits the misses: on graphs where the power method needs only 20 to 30 products, a Krylov
+method saves a third to a half of them, and spends part of that on its vectors. PageRank must first
+transpose the graph, which costs as much as 3 to 5 products. On a CPU, a product with a power-law
+graph is about as quick as SciPy's on each core, and the smallest graphs add a millisecond or two of
+Python and launches.
 """
 
 import functools
@@ -101,7 +102,7 @@ def pagerank(machine: Machine, name: str) -> Row:
 
         theirs = igraph.Graph(A.shape[0], directed=True)
         theirs.add_edges(np.transpose(A.tocoo().coords))
-        weights = A.data if name.startswith("weighted") else None
+        weights = A.data.tolist() if name.startswith("weighted") else None
         return lambda: theirs.pagerank(damping=ALPHA, weights=weights)
 
     peers = {"CuPy": power} if machine.cuda else {"SciPy": power, "igraph": prpack}
