@@ -9,6 +9,10 @@ The peers have their descriptors, work buffers and output made once, and run in 
 forms. For cuSPARSE these are its three CSR algorithms, preprocessed, with `X` and the result in
 either order; only in the `F` case must it take `X` as it is. For MKL they are CSR with and without
 `mkl_sparse_optimize`. Results are compared with SciPy's or CuPy's products with some columns.
+
+A narrow band is bound by memory, which leaves less than 3x over cuSPARSE. A wide one is bound by
+arithmetic, where a multiplication and an addition are two instructions, since they are never fused.
+On a graph each entry fetches a row of `X` at random, so all contenders are bound by the caches.
 """
 
 import time

@@ -89,10 +89,8 @@ def _multiply(A: Lines, x: Array, y: Array, partials: Array, tasks: int, size: C
 def multiply_by_windows(A: Lines, x: Buffer, y: Buffer) -> None:
     """Write ``A @ x`` to `y`."""
     tuning, count, slots = y.device.tuning, len(A.tasks), max(len(A.values), 1)
-    threads, size = (
-        min(_THREADS, tuning.streaming_threads),
-        min(tuning.neighbours(y.dtype), A.depth),
-    )
+    threads = min(_THREADS, tuning.streaming_threads)
+    size = min(tuning.neighbours(y.dtype), A.depth)
     window = _PACKETS * size * threads
     # A small matrix is spread over the device, with most of one window for each block.
     wanted = min(_WINDOWS * window, max(4 * window // 5, slots // (4 * tuning.blocks_to_fill)))

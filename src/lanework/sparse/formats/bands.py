@@ -116,7 +116,7 @@ def choose_cut(source: CompressedRows) -> Cut:
     # A CPU's registers are best filled by three rows, and it reads its cache at less cost.
     serial = device.tuning.serial_blocks
     heights = [height for height in HEIGHTS if not (serial and height == 4)]
-    line_cost = 1 if serial else 2
+    line_cost = 0.6 if serial else 2
     cuts = [Cut(height, False, int(lines[height].sum()) / entries) for height in heights]
     places = np.arange(counts.shape[1])
     in_run = places - np.maximum.accumulate(places * (found[0] == 0))
