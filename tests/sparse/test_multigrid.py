@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -5,7 +7,7 @@ import scipy.sparse.linalg
 
 import lanework as lw
 from lanework.runtime.operation import admit, operation
-from lanework.sparse import Breakdown, gallery, preconditioner, rigid_body_modes, solve
+from lanework.sparse import Breakdown, Matrix, gallery, preconditioner, rigid_body_modes, solve
 from lanework.sparse.files import read_matrix
 from lanework.sparse.multigrid.operators import BlockOperator
 from lanework.sparse.operators import MatrixOperator
@@ -20,8 +22,9 @@ def noise(*shape):
     return np.random.default_rng(0).standard_normal(shape)
 
 
-def amg(A, **options):
-    return preconditioner(A, "amg", **options)
+def amg(A, device=None, **options):
+    """As csr, all matrices share their kernels, where each stencil would compile its own."""
+    return preconditioner(Matrix(A, "csr", device), "amg", device, **options)
 
 
 def iterations(A, M=None, b=None, method=scipy.sparse.linalg.cg):
@@ -120,6 +123,16 @@ def test_deep_hierarchies_have_the_same_bits(name):
         assert (M @ r).tobytes() == (other @ r).tobytes()
 
 
+@thorough
+def test_a_device_without_float64(monkeypatch):
+    device = lw.device("sim")
+    monkeypatch.setattr(device, "limits", dataclasses.replace(device.limits, float64=False))
+    A, r = gallery.poisson(6, dtype=np.float32), np.float32(noise(216))
+    z = amg(A, device=device) @ r
+    assert z.dtype == np.float32
+    assert np.linalg.norm(r - A @ z) < 0.2 * np.linalg.norm(r)
+
+
 @large
 @pytest.mark.parametrize("degree", [1, 2, 3, 4])
 def test_the_cycle_is_symmetric_and_contracts_the_error(degree):
@@ -192,7 +205,7 @@ def test_units_change_nothing(scale):
 def test_penalty_rows_act_as_a_boundary():
     fixed, expected = np.arange(12**3) % 37 == 0, noise(12**3)
     A = floating(CUBE) + scipy.sparse.diags_array(1e30 * fixed)
-    solution = solve(A, A @ expected, method="cg", preconditioner="amg", rtol=1e-10)
+    solution = solve(Matrix(A, "csr"), A @ expected, method="cg", preconditioner="amg", rtol=1e-10)
     assert solution.iterations <= 12
     np.testing.assert_allclose(solution.x, expected, atol=1e-7)
 
@@ -206,6 +219,7 @@ def test_convection(peclet, most):
     assert iterations(A, M, np.ones(8000), scipy.sparse.linalg.bicgstab) <= most
 
 
+@thorough
 @large
 def test_rigid_body_modes_help_a_beam_to_bend():
     A, points = gallery.elasticity((40, 4, 4))
@@ -323,5 +337,7 @@ def test_the_largest_eigenvalue_is_approached_from_below(size):
     A = gallery.jumping_poisson(size)
     roots = A.diagonal() ** -0.5
     exact = np.linalg.eigvalsh(roots[:, None] * A.toarray() * roots)[-1]
-    estimate = operation(lambda: largest_eigenvalue(MatrixOperator(A), admit(roots**2)))()
+    estimate = operation(
+        lambda: largest_eigenvalue(MatrixOperator(Matrix(A, "csr")), admit(roots**2))
+    )()
     assert 0.95 * exact <= estimate <= (1 + 1e-9) * exact

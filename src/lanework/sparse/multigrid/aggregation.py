@@ -26,8 +26,8 @@ from lanework.sparse.sparse_products.blocks import by_rows, span
 
 # A key is one of these, or between them the priority of a node that may yet become a root.
 _OUT, _ROOT = 0, 2**31 - 1
-# For each choice of roots: its rounds, and the share of a root's links that must be free.
-_CHOICES = ((4, 0.0), (4, 0.7))
+# For each choice of roots: its rounds, and the percentage of a root's links that must be free.
+_CHOICES = ((4, 0), (4, 70))
 _JOINS = 2
 # In a longer row, pulls toward one aggregate are not added up: that takes its length squared.
 _LONGEST_TALLY = 128
@@ -62,13 +62,13 @@ def _priority(node: int) -> Scalar:
 
 
 @kernel(checked=False)
-def _nominate(graph: _Graph, owners: Array, share: float, keys: Array, nearby: Array) -> None:
+def _nominate(graph: _Graph, owners: Array, percent: int, keys: Array, nearby: Array) -> None:
     node, key = index(), np.int32(_OUT)
     if owners[node] == UNPLACED:
         free = 0
         for other in graph.neighbours(node):
             free += int(owners[other] == UNPLACED)
-        if free > 0 and np.float32(free) >= np.float32(share) * np.float32(graph.degrees[node]):
+        if free > 0 and 100 * free >= percent * int(graph.degrees[node]):
             key = _priority(node)
     keys[node], nearby[node] = key, 1 if owners[node] == UNPLACED else _OUT
 
@@ -137,8 +137,8 @@ def aggregate(A: CompressedRows, strength: Strength) -> tuple[Buffer, int]:
         by_rows(step, nodes, device)
         for step in (_nominate, _look_around, _elect, _gather_round_roots, _join)
     )
-    for rounds, share in _CHOICES:
-        nominate(graph, owners, share, keys, nearby)
+    for rounds, percent in _CHOICES:
+        nominate(graph, owners, percent, keys, nearby)
         for _ in range(rounds):
             look_around(graph, keys, nearby)
             elect(graph, nearby, keys)

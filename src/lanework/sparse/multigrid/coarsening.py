@@ -10,7 +10,7 @@ import numpy as np
 
 from lanework.lang import atomic
 from lanework.lang.intrinsics import index
-from lanework.lang.types import Array
+from lanework.lang.types import Array, Scalar
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
@@ -54,7 +54,7 @@ class _Survey(NamedTuple):
 
 @kernel(checked=False)
 def _look_at_rows(
-    A: BlockRows, sign: float, noise: float, inverse: Array, scales: Array, notes: Array
+    A: BlockRows, sign: Scalar, noise: Scalar, inverse: Array, scales: Array, notes: Array
 ) -> None:
     row = index()
     node, p = divmod(row, A.tall)
@@ -74,10 +74,10 @@ def _look_at_rows(
 
 
 def _survey(A: BlockRows, sign: int, noise: float) -> _Survey:
-    device, size = A.values.device, A.height * A.tall
+    device, size, kind = A.values.device, A.height * A.tall, A.values.dtype.type
     inverse, scales = (Buffer.empty(device, size, A.values.dtype) for _ in range(2))
     notes = transfer.zeros(device, 4, np.int32)
-    by_rows(_look_at_rows, size, device)(A, float(sign), noise, inverse, scales, notes)
+    by_rows(_look_at_rows, size, device)(A, kind(sign), kind(noise), inverse, scales, notes)
     wrong_sign, hollow, extreme, long_rows = map(bool, transfer.read(notes))
     if hollow:
         raise Breakdown("multigrid needs a diagonal, but a row that has entries has none")

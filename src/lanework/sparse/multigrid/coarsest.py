@@ -24,7 +24,7 @@ from lanework.sparse.sparse_products.blocks import BlockRows, by_rows
 MOST_ROWS = 160
 NOISE = 32
 """An eigenvalue of ``A / D`` within so many rounding errors of zero is taken to be zero."""
-NEGATIVE = 1e-6
+NEGATIVE = 1e-5
 """A singular matrix that was rounded to single precision may have eigenvalues this far below."""
 INDEFINITE = "multigrid needs x . A x to have one sign, but it has both on this matrix's levels"
 

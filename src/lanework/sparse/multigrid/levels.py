@@ -33,7 +33,7 @@ _MARGIN = 1.05
 
 @func
 def _relax(
-    row: int, total: Scalar, b: Array, inverse: Array, weight: float, x: Array, out: Array
+    row: int, total: Scalar, b: Array, inverse: Array, weight: Scalar, x: Array, out: Array
 ) -> None:
     """Write a Jacobi step or, with no weight, the residual: one compiled kernel serves both."""
     residual = b[row] - total
@@ -64,7 +64,8 @@ class Smoother:
 
     def relax(self, b: Buffer, weight: float, x: Buffer, out: Buffer) -> None:
         """Write one Jacobi step from `x`, or with no weight the residual."""
-        self.A.apply_then(x, out, _relax, b, self.inverse_diagonal, weight, x, out)
+        inverse = self.inverse_diagonal
+        self.A.apply_then(x, out, _relax, b, inverse, inverse.dtype.type(weight), x, out)
 
     def improve(self, modes: Buffer) -> None:
         """Smooth guesses at the near null space, which also bends them to fit the boundary."""
