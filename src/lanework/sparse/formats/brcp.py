@@ -1,12 +1,14 @@
 """``brcp``: pieces of rows, sorted and cut into blocks of equal work, for power-law graphs.
 
-Every piece has a slot. The full pieces come first, by their first column, so that those which run
-together read the same part of x. The rest follow by length, within stretches of the matrix. A block
-is as many slices as make up a fixed amount of work: few rows by many entries where rows are long,
-and many rows by few entries where they are short. A segmented sum then joins each long row.
+Every piece has a slot. The full pieces come first, by the length of their row and then by where they
+lie in it, so that those which run together read the same part of x. The rest follow by length,
+within stretches of the matrix. A block is as many slices as make up a fixed amount of work: few
+rows by many entries where rows are long, and many rows by few entries where they are short. A
+segmented sum then joins each long row.
 
 Where a few columns have many of the entries, the columns are renumbered by popularity, while a row
-keeps its order. A product first gathers x in that order, and a GPU keeps its start on the chip.
+keeps its order. A product first moves x into that order, whose start then stays in the nearest
+cache. A copy of it in shared memory would take that cache's room, and is no faster.
 """
 
 from __future__ import annotations
@@ -18,25 +20,21 @@ import numpy as np
 from lanework.lang import atomic
 from lanework.lang.function import func
 from lanework.lang.intrinsics import (
-    barrier,
-    block_index,
     block_threads,
-    grid_shape,
     index,
     leading_zeros,
-    shared,
     thread_index,
 )
-from lanework.lang.types import WARP, Array, Const, Scalar
+from lanework.lang.types import WARP, Array, Scalar
 from lanework.primitives.radix import sort_pairs
+from lanework.primitives.scans import cumsum
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
-from lanework.runtime.device import Device
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows, index_type, row_numbers
 from lanework.sparse.formats.csr import rows_before
 from lanework.sparse.formats.joins import join
-from lanework.sparse.formats.lengths import row_lengths, span
+from lanework.sparse.formats.lengths import row_lengths, scattering_threads, span
 from lanework.sparse.formats.order import PIECE
 from lanework.sparse.formats.popularity import Popularity, by_popularity
 from lanework.sparse.formats.slice_sums import Reader, reader
@@ -44,18 +42,20 @@ from lanework.sparse.formats.slices import (
     Slices,
     build_slices,
     choose_pack,
-    first_lines,
+    outline,
     slice_height,
 )
 
-STRETCH = 1 << 14
-"""Pieces are sorted by length among those of so many rows."""
+STRETCH = 1 << 11
+"""Pieces are sorted by length among those of so many rows.
+
+A longer stretch has less padding, but a warp's rows are then too far apart to share much of x.
+"""
 
 _COLUMN_RANGES, _OCTAVES = 1 << 12, 8
 _FULL_KEYS = _OCTAVES * _COLUMN_RANGES
 # Beginning a slice costs as much as so many entries of each slot.
 _SLICE_COST = 4
-HOT_BYTES = 1 << 17
 
 
 class _Totals(NamedTuple):
@@ -85,21 +85,12 @@ class Blocks(NamedTuple):
 
     def row_totals(self, x: Buffer, y: Buffer) -> Any:
         """Add up and join the pieces, and return what finds each row's total."""
-        device, A = y.device, self.slices
-        sums = Buffer.empty(device, len(A.lengths) + len(self.segments), y.dtype)
-        blocks, threads, hot = len(self.bounds) - 1, device.tuning.streaming_threads, 0
-        if self.popularity:
-            x, hot = self.popularity.reordered(x), hot_elements(device, x.dtype)
-        if device.tuning.serial_blocks:
-            launch = _multiply_in_turn.blocks(blocks, 1)
-        elif hot or KNOBS["threads"] > 1024:
-            launch = _multiply.blocks(
-                device.limits.units * KNOBS["per"],
-                min(KNOBS["threads"], device.limits.block_threads),
-            )
-        else:
-            launch = _multiply.blocks(-(-blocks * A.height // threads), threads)
-        launch(reader(A, x, y), self.bounds, sums, hot)
+        tuning, A, blocks = y.device.tuning, self.slices, len(self.bounds) - 1
+        sums = Buffer.empty(y.device, len(A.lengths) + len(self.segments), y.dtype)
+        x = self.popularity.reordered(x) if self.popularity else x
+        threads = scattering_threads(y)
+        launch = _multiply.blocks(-(-blocks // max(1, threads // A.height)), threads)
+        launch(reader(A, x, y, tuning.loads_in_flight), self.bounds, sums)
         if len(self.segments):
             join(self.segments, sums, self.pieces, _put, sums)
         return _Totals(sums, self.places)
@@ -113,42 +104,23 @@ class Blocks(NamedTuple):
         self.slices.extract(into, self.origins, self.popularity and self.popularity.columns())
 
 
-KNOBS = {"hot": HOT_BYTES, "per": 1, "span": STRETCH, "threads": 1024}
-
-
-def hot_elements(device: Device, dtype: np.dtype[Any]) -> int:
-    """Return how much of x a block keeps in shared memory, which leaves the cache enough."""
-    if device.tuning.serial_blocks or device.limits.shared_bytes < HOT_BYTES:
-        return 0
-    return KNOBS["hot"] // dtype.itemsize
-
-
 @func
 def _put(place: int, total: Scalar, sums: Array) -> None:
     sums[place] = total
 
 
 @kernel(checked=False)
-def _multiply(given: Reader, bounds: Array, sums: Array, hot: Const[int]) -> None:
-    height, x = given.A.height, given.x
-    if hot:
-        near = shared(hot, x.dtype)
-        for column in range(thread_index(), hot, block_threads()):
-            near[column] = x[min(column, len(x) - 1)]
-        barrier()
-    product = given._replace(hot=near) if hot else given
-    teams, lane = block_threads() // height, thread_index() % height
-    own = block_index() * teams + thread_index() // height
-    for block in range(own, len(bounds) - 1, grid_shape() * teams):
+def _multiply(product: Reader, bounds: Array, sums: Array) -> None:
+    """Give each of the matrix's blocks to a thread for each slot of a slice, or to a core."""
+    height, alone = product.A.height, block_threads() == 1
+    block, lane = index() if alone else index() // height, thread_index() % height
+    if block < len(bounds) - 1:
         for number in range(int(bounds[block]), int(bounds[block + 1])):
-            sums[number * height + lane] = product.slot_total(number, lane)
-
-
-@kernel(checked=False)
-def _multiply_in_turn(product: Reader, bounds: Array, sums: Array, hot: Const[int]) -> None:
-    for number in range(int(bounds[block_index()]), int(bounds[block_index() + 1])):
-        for slot, total in product.slice_totals(number):
-            sums[slot] = total
+            if alone:
+                for slot, total in product.slice_totals(number):
+                    sums[slot] = total
+            else:
+                sums[number * height + lane] = product.slot_total(number, lane)
 
 
 @kernel(checked=False)
@@ -166,7 +138,7 @@ class _Pieces(NamedTuple):
 
 @kernel(checked=False)
 def _describe(
-    source: CompressedRows, pieces: _Pieces, rows: Array, shift: int, keys: Array, by_span: int
+    source: CompressedRows, pieces: _Pieces, rows: Array, shift: int, keys: Array
 ) -> None:
     piece, row = index(), int(rows[index()])
     start, whole = span(source.row_starts, row)
@@ -179,21 +151,22 @@ def _describe(
         keys[piece] = (_OCTAVES - 1 - octave) * _COLUMN_RANGES + middle
     else:
         # Stretches fall and rise in turn, so that a slice across two is no more ragged than others.
-        stretch = row // by_span
+        stretch = row // STRETCH
         keys[piece] = _FULL_KEYS + stretch * PIECE + (length if stretch % 2 else PIECE - length)
 
 
 @kernel(checked=False)
-def _seat(pieces: _Pieces, order: Array, A: Blocks, lines: Array) -> None:
-    slot, slices = index(), A.slices
+def _seat(pieces: _Pieces, order: Array, slices: Slices, origins: Array, seats: Array) -> None:
+    """Give each slot its piece, each piece its seat, and each slice its count of lines."""
+    slot = index()
     origin = length = 0
     if slot < len(order):
         origin, length = int(pieces.origins[order[slot]]), int(pieces.lengths[order[slot]])
-        A.pieces[order[slot]] = slot
-    A.origins[slot], slices.lengths[slot] = origin, length
+        seats[order[slot]] = slot
+    origins[slot], slices.lengths[slot] = origin, length
     # Only where the lengths rise can a slot be the longest of its slice.
     if slot % slices.height == 0 or (length and length > pieces.lengths[order[slot - 1]]):
-        atomic.max(lines, slot // slices.height + 1, -(-length // slices.pack))
+        atomic.max(slices.starts, slot // slices.height + 1, slices.lines(length))
 
 
 @kernel(checked=False)
@@ -226,38 +199,35 @@ def _bounds(A: Slices) -> Buffer:
     return bounds
 
 
-def build_brcp(source: CompressedRows, relabel: bool | None = None, pack: int = 0) -> Blocks:
+def _sorted_pieces(source: CompressedRows, count: int, positions: Any) -> tuple[_Pieces, Buffer]:
+    """Cut the rows into pieces, and return those with the piece that each slot gets."""
+    device = source.values.device
+    counts = Buffer.empty(device, source.height + 1, positions)
+    _count_pieces.over(len(counts))(source.row_starts, counts)
+    origins, keys = (Buffer.empty(device, count, positions) for _ in range(2))
+    firsts = cumsum(counts, dtype=positions, device=device)
+    pieces = _Pieces(firsts, origins, Buffer.empty(device, count, np.uint8))
+    rows = row_numbers(CompressedRows(firsts, origins, None, 0))
+    shift = (max(source.width - 1, 0) // _COLUMN_RANGES).bit_length()
+    _describe.over(count)(source, pieces, rows, shift, keys)
+    bits = (_FULL_KEYS + (source.height // STRETCH + 1) * PIECE).bit_length()
+    return pieces, sort_pairs(keys, bits)[1]
+
+
+def build_brcp(source: CompressedRows) -> Blocks:
     """Convert a matrix to ``brcp``."""
     device, census = source.values.device, row_lengths(source)
-    shape = (
-        slice_height(device.tuning),
-        pack or choose_pack(census, source.values.dtype, device.tuning),
-    )
-    count = int(census.counts[1:].sum()) + census.long_pieces
-    slots = (count // shape[0] + 1) * shape[0]
-    positions = index_type(max(source.entries, slots + census.long_rows))
-
-    def empty(size: Any, dtype: Any = positions) -> Buffer:
-        return Buffer.empty(device, size, dtype)
-
-    counts, keys = empty(source.height + 1), empty(count)
-    _count_pieces.over(len(counts))(source.row_starts, counts)
-    pieces = _Pieces(first_lines(counts), empty(count), empty(count, np.uint8))
-    shift = (max(source.width - 1, 0) // _COLUMN_RANGES).bit_length()
-    rows = row_numbers(CompressedRows(pieces.firsts, keys, None, 0))
-    _describe.over(count)(source, pieces, rows, shift, keys, KNOBS["span"])
-    bits = (_FULL_KEYS + (source.height // KNOBS["span"] + 1) * PIECE).bit_length()
-    order = sort_pairs(keys, bits)[1]
-
-    lines, taken = (transfer.zeros(device, size, positions) for size in (slots // shape[0] + 1, 2))
-    popularity = by_popularity(source, relabel)
-    labels = popularity.labels if popularity else None
-    outline = Slices(None, empty(slots, np.uint8), None, None, *shape)
-    tables = empty(slots), empty(source.height), empty((census.long_rows, 3))
-    A = Blocks(outline, None, *tables, empty(census.long_pieces), popularity)
-    seats = empty(count)
-    _seat.over(slots)(pieces, order, A._replace(pieces=seats), lines)
+    height, count = slice_height(device.tuning), int(census.counts[1:].sum()) + census.long_pieces
+    slots = (count // height + 1) * height
+    positions = index_type(max(source.entries, slots + census.long_rows, source.height))
+    pieces, order = _sorted_pieces(source, count, positions)
+    lines, taken = (transfer.zeros(device, size, positions) for size in (slots // height + 1, 2))
+    pack = choose_pack(census, source.values.dtype, device.tuning)
+    slices = outline(lines, Buffer.empty(device, slots, np.uint8), height, pack)
+    sizes = count, slots, source.height, (census.long_rows, 3), census.long_pieces
+    seats, origins, places, segments, joined = (Buffer.empty(device, n, positions) for n in sizes)
+    _seat.over(slots)(pieces, order, slices, origins, seats)
+    A = Blocks(slices, None, origins, places, segments, joined, by_popularity(source))
     _place_rows.over(source.height)(pieces.firsts, seats, A, taken)
-    starts = first_lines(lines)
-    slices = build_slices(source, A.origins, outline.lengths, starts, shape, labels=labels)
+    slices = build_slices(slices, source, origins, A.popularity and A.popularity.labels)
     return A._replace(slices=slices, bounds=_bounds(slices))

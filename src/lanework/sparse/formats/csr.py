@@ -44,7 +44,8 @@ _STAGED = TILE + TILE // WARP
 _SHARED_BESIDE_TERMS = 4 * TILE + 1024
 _NO_PIECE = 255
 _CELLS = TILE // PIECE + 1
-KNOB = {"batch": 4, "threads": 1}
+# With more loads in flight in each thread, fewer tiles would fit a multiprocessor.
+_BATCH = 4
 
 
 class _Tile(NamedTuple):
@@ -263,11 +264,9 @@ class TileProduct(NamedTuple):
         A, device, dtype = self.A, self.y.device, self.y.dtype
         groups = None if A.giants is None else Buffer.empty(device, A.groups, dtype)
         fits = _STAGED * dtype.itemsize + _SHARED_BESIDE_TERMS <= device.limits.shared_bytes
-        batch = KNOB["batch"] if fits and not device.tuning.serial_blocks else 0
+        batch = _BATCH if fits and not device.tuning.serial_blocks else 0
         fleeting = A.values.are_fleeting(A.columns)
-        launch = _multiply.blocks(
-            len(A.tiles), max(1, int(scattering_threads(self.y) * KNOB["threads"]))
-        )
+        launch = _multiply.blocks(len(A.tiles), scattering_threads(self.y))
         launch(A, self.x, dtype, self.heads, groups, finish, arguments, batch, fleeting)
         if groups is not None:
             join(A.giants, groups, None, finish, *arguments)
@@ -329,9 +328,9 @@ def tiled(source: CompressedRows, *, numbered: bool, shares_values: bool = False
     if lengths.long_rows:
         cuts = Buffer.empty(device, source.entries // PIECE, np.uint8)
         _find_cuts.over(len(cuts))(source.row_starts, cuts)
-    rows = (None, row_numbers(source)) if numbered else (source.row_starts, None)
+    starts, numbers = (None, row_numbers(source)) if numbered else (source.row_starts, None)
     values = Values(source.values, None) if shares_values else copy_values(source.values)
-    return Tiles(*rows, source.columns, values, tiles, cuts, giants, lengths.groups)
+    return Tiles(starts, numbers, source.columns, values, tiles, cuts, giants, lengths.groups)
 
 
 def build_csr(source: CompressedRows) -> Tiles:

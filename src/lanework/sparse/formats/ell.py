@@ -21,8 +21,8 @@ from lanework.sparse.formats import Finished
 from lanework.sparse.formats.columns import WINDOW
 from lanework.sparse.formats.lengths import Lengths, row_lengths, span
 from lanework.sparse.formats.order import PIECE
-from lanework.sparse.formats.slice_sums import Reader, reader
-from lanework.sparse.formats.slices import Slices, build_slices, slice_height
+from lanework.sparse.formats.slice_sums import SHORT_BATCH, Reader, reader
+from lanework.sparse.formats.slices import Slices, build_slices, outline, slice_height
 from lanework.sparse.formats.tails import Tails, take_tails
 from lanework.sparse.formats.windows import WindowProduct
 from lanework.sparse.products import multiply
@@ -53,7 +53,7 @@ class Padded(NamedTuple):
     def row_totals(self, x: Buffer, y: Buffer) -> Any:
         """Return what gives each row's total."""
         if self.tails is None:
-            product = reader(self.slices, x, y)
+            product = reader(self.slices, x, y, SHORT_BATCH)
             serial = y.device.tuning.serial_blocks
             return WindowProduct(product, None, None, y) if serial else _Totals(product)
         multiply(Padded(self.slices, None), x, y)
@@ -79,7 +79,7 @@ def _lay_out(row_starts: Array, room: int, A: Slices) -> None:
         length = span(row_starts, row)[1]
         A.lengths[row] = 0 if length > max(room, PIECE) else min(length, room)
     if row % A.height == 0:
-        A.starts[row // A.height] = -(-min(row, rows) // A.height) * (room // A.pack)
+        A.starts[row // A.height] = A.lines(room) if 0 <= row - A.height < rows else 0
 
 
 def _padded(source: CompressedRows, room: int) -> Slices:
@@ -88,10 +88,10 @@ def _padded(source: CompressedRows, room: int) -> Slices:
     # The greatest power of two that divides the room costs no padding.
     pack = min(device.tuning.neighbours(source.values.dtype), 4, room & -room or 1)
     lengths = Buffer.empty(device, slots, np.uint8 if room <= PIECE else index_type(room))
-    starts = Buffer.empty(device, slots // height + 1, index_type(slots // height * room))
-    outline = Slices(starts, lengths, None, None, height, pack)
-    _lay_out.over(slots + 1)(source.row_starts, room, outline)
-    return build_slices(source, source.row_starts, lengths, starts, (height, pack))
+    lines = Buffer.empty(device, slots // height + 1, index_type(slots // height * room))
+    slices = outline(lines, lengths, height, pack)
+    _lay_out.over(slots + 1)(source.row_starts, room, slices)
+    return build_slices(slices, source, source.row_starts)
 
 
 def ell_objection(rows: int, longest: int, entries: int) -> str | None:

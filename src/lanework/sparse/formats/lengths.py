@@ -85,5 +85,6 @@ def row_lengths(source: CompressedRows) -> Lengths:
     census = transfer.zeros(starts.device, _BINS, index_type(max(source.height, source.entries)))
     _count.blocks(-(-source.height // _ROWS_PER_BLOCK), scattering_threads(starts))(starts, census)
     found = transfer.read(census).astype(np.int64)
-    counts, (*long, longest) = found[:_LONG_ROWS], found[_LONG_ROWS:].tolist()
-    return Lengths(counts, *long, longest or int(counts.nonzero()[0].max(initial=0)))
+    counts = found[:_LONG_ROWS]
+    found[_LONGEST] = counts.nonzero()[0].max(initial=found[_LONGEST])
+    return Lengths(counts, *found[_LONG_ROWS:].tolist())

@@ -74,19 +74,16 @@ def may_be_renumbered(source: CompressedRows) -> bool:
     return large and _LEAST_WIDTH * HOT_COLUMNS < source.width <= source.entries // _LEAST_USES
 
 
-def by_popularity(source: CompressedRows, force: bool | None = None) -> Popularity | None:
+def by_popularity(source: CompressedRows) -> Popularity | None:
     """Renumber the columns, if a few of them have many of the entries."""
-    if force is False or not (force or may_be_renumbered(source)):
+    if not may_be_renumbered(source):
         return None
     device, width = source.columns.device, source.width
     counts = bincount(source.columns, minlength=width, device=device)
     classes = Buffer.empty(device, width, np.uint8)
     _classify.over(width)(counts, classes)
     classes, popular = sort_pairs(classes)
-    if (
-        transfer.read(gathered(counts, popular[:HOT_COLUMNS])).sum() < HOT_SHARE * source.entries
-        and not force
-    ):
+    if transfer.read(gathered(counts, popular[:HOT_COLUMNS])).sum() < HOT_SHARE * source.entries:
         return None
     labels, used = (Buffer.empty(device, size, source.columns.dtype) for size in (width, 1))
     _label.over(width)(classes, popular, labels, used)

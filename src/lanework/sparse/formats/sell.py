@@ -30,19 +30,18 @@ from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows
-from lanework.sparse.formats.columns import NARROW, WINDOW, Columns, find_pages, find_runs
+from lanework.sparse.formats.columns import NARROW, WINDOW, find_pages, find_runs
 from lanework.sparse.formats.lengths import row_lengths, scattering_threads, span
 from lanework.sparse.formats.order import PIECE
-from lanework.sparse.formats.slice_sums import reader
+from lanework.sparse.formats.slice_sums import SHORT_BATCH, reader
 from lanework.sparse.formats.slices import (
     Slices,
     build_slices,
     choose_pack,
-    first_lines,
+    outline,
     slice_height,
 )
 from lanework.sparse.formats.tails import Tails, take_tails
-from lanework.sparse.formats.values import Values
 from lanework.sparse.formats.windows import WindowProduct
 
 # A row is sorted by how many lines it has less than the most, or by this if it is kept apart.
@@ -65,7 +64,7 @@ class Sorted(NamedTuple):
         if self.tails:
             self.tails.multiply(x, y, continuing=False)
         filled = self.filled if self.tails else None
-        return WindowProduct(reader(self.slices, x, y), self.owners, filled, y)
+        return WindowProduct(reader(self.slices, x, y, SHORT_BATCH), self.owners, filled, y)
 
     def refilled(self, source: CompressedRows) -> Sorted:
         """Return the same pattern with other values."""
@@ -146,11 +145,10 @@ def build_sell(source: CompressedRows) -> Sorted:
     owners, lengths, kept = (Buffer.empty(device, windows * WINDOW, np.uint8) for _ in range(3))
     filled = Buffer.empty(device, windows, np.int16)
     lines = transfer.zeros(device, windows * WINDOW // shape[0] + 1, source.row_starts.dtype)
-    outline = Slices(lines, lengths, Columns(None, pages), Values(None, None), *shape)
+    slices = outline(lines, lengths, *shape, pages=pages)
     launch = _sort_windows.blocks(windows, scattering_threads(owners))
-    launch(source.row_starts, outline, broken, owners, kept, filled)
-    origins, starts = _origins(source, owners), first_lines(lines)
-    slices = build_slices(source, origins, lengths, starts, shape, pages=pages)
+    launch(source.row_starts, slices, broken, owners, kept, filled)
+    slices = build_slices(slices, source, _origins(source, owners))
     some_apart = census.long_rows or scattered or broken is not None
     tails = take_tails(source, kept, numbered=False) if some_apart else None
     return Sorted(slices, owners, filled, tails)

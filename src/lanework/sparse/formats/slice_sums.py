@@ -17,19 +17,19 @@ from lanework.sparse.formats.slices import TOGETHER, Slices
 
 # Scattered loads keep a core from fetching ahead by itself, so it is told to, by so many entries.
 _AHEAD = 256
-KNOB = {"entries": 4}
+
+SHORT_BATCH = 4
+"""Where x is mostly in the cache, a longer batch gains less than its registers cost in threads."""
 
 
 class Reader(NamedTuple):
-    """Slices times a vector, whose first elements may be `hot`: also in shared memory.
+    """Slices times a vector. A thread asks for a `batch` of lines before it waits for the first.
 
-    `table` is None, or a copy there of the block's one line of pages. A thread asks for a
-    `batch` of lines before it waits for the first.
+    `table` is None, or a copy in shared memory of the block's one line of pages.
     """
 
     A: Slices
     x: Array
-    hot: Array
     table: Array
     dtype: Any
     batch: Const[int]
@@ -63,16 +63,6 @@ class Reader(NamedTuple):
                 for lane in range(first, first + TOGETHER):
                     yield number * A.height + lane, self.slot_total(number, lane)
 
-    @func
-    def element(self, column: Scalar, wanted: bool) -> Scalar:
-        """Return ``x[column]`` if it is wanted, and else any number."""
-        zero = self.x.dtype.type(0)
-        if self.hot is None:
-            return self.x[column] if wanted else zero
-        near, cold = self.hot[min(column, len(self.hot) - 1)], column >= len(self.hot)
-        far = self.x[column] if cold else zero
-        return far if cold else near
-
 
 @func
 def _add_together(reader: Reader, number: int, first: int) -> tuple[Scalar, ...]:
@@ -87,9 +77,12 @@ def _add_together(reader: Reader, number: int, first: int) -> tuple[Scalar, ...]
         for lane, total in enumerate(totals):
             for k in unroll(A.pack * A.run):
                 code = A.columns.stored[A.place(line, first + lane) + k // A.run]
-                element = reader.x[int(A.columns.decode(code, slot // WINDOW)) + k % A.run]
+                column = int(A.columns.decode(code, slot // WINDOW)) + k % A.run
+                if A.columns.pages is not None:
+                    # The padding's page may be the last, and shorter than a run.
+                    column = min(column, len(reader.x) - 1)
                 place = A.place(line * A.run + k // A.pack, first + lane) + k % A.pack
-                term = times(A.values.get(place), element, kind)
+                term = times(A.values.get(place), reader.x[column], kind)
                 if A.values.stored is None:
                     before = (line - start) * A.pack * A.run + k
                     term = term if before < int(A.lengths[slot + lane]) else kind(0)
@@ -117,7 +110,8 @@ def _add_piece(piece: int, reader: Reader, number: int, lane: int) -> Scalar:
             values += _pack(A, A.values.stored, line * A.run + k, lane, k == 0 or k * A.pack < left)
         found = tuple(int(columns.decode(code, window)) for code in codes)
         elements = tuple(
-            reader.element(found[k // A.run] + k % A.run, k < left) for k in unroll(len(values))
+            reader.x[found[k // A.run] + k % A.run] if k < left else reader.x.dtype.type(0)
+            for k in unroll(len(values))
         )
         for k in unroll(len(values)):
             term = times(A.values.meaning(values[k]), elements[k], kind)
@@ -134,7 +128,7 @@ def _pack(A: Slices, stored: Array, line: int, lane: int, wanted: bool) -> tuple
     return found
 
 
-def reader(A: Slices, x: Buffer, y: Buffer) -> Reader:
-    """Return what multiplies in the type of `y`, as suits its device."""
-    batch = max(1, KNOB["entries"] // (A.pack * A.run))
-    return Reader(A, x, None, None, y.dtype, batch, A.values.are_fleeting(A.columns.stored))
+def reader(A: Slices, x: Buffer, y: Buffer, entries: int) -> Reader:
+    """Return what multiplies in the type of `y`, about so many entries at a time."""
+    batch = 1 if y.device.tuning.serial_blocks else max(1, entries // (A.pack * A.run))
+    return Reader(A, x, None, y.dtype, batch, A.values.are_fleeting(A.columns.stored))

@@ -151,28 +151,21 @@ def _filled(
     return A._replace(values=A.values.view(source.values.dtype))
 
 
-def first_lines(lines: Buffer) -> Buffer:
-    """Return the `starts` of slices, given a 0 and then the lines of each."""
-    starts: Buffer = cumsum(lines, dtype=lines.dtype, device=lines.device)
-    return starts
+def outline(lines: Buffer, lengths: Buffer, *shape: int, pages: Buffer | None = None) -> Slices:
+    """Return slices of a height, pack and run, for a format to lay out.
+
+    It is to write each slot's length and, in place of `starts`, a 0 and then each slice's lines.
+    """
+    return Slices(lines, lengths, Columns(None, pages), Values(None, None), *shape)
 
 
 def build_slices(
-    source: CompressedRows,
-    origins: Buffer,
-    lengths: Buffer,
-    starts: Buffer,
-    shape: tuple[int, ...],
-    *,
-    pages: Buffer | None = None,
-    labels: Buffer | None = None,
+    A: Slices, source: CompressedRows, origins: Buffer, labels: Buffer | None = None
 ) -> Slices:
-    """Give each slot so many entries from its origin on, in lines of a height, pack and run.
-
-    With `labels`, those are stored in place of the columns.
-    """
-    size = int(transfer.read(starts[-1:])[0]) * shape[0] * shape[1]
-    narrow = pages is not None or source.width <= NARROW
+    """Fill an `outline`, each slot from its origin on. Any `labels` replace the columns."""
+    starts = cumsum(A.starts, dtype=A.starts.dtype, device=A.starts.device)
+    size = int(transfer.read(starts[-1:])[0]) * A.height * A.pack
+    narrow = A.columns.pages is not None or source.width <= NARROW
     stored = Buffer.empty(starts.device, size, np.uint16 if narrow else source.columns.dtype)
-    empty = Slices(starts, lengths, Columns(stored, pages), Values(None, None), *shape)
-    return _filled(empty, source, origins, labels, columns=True)
+    A = A._replace(starts=starts, columns=A.columns._replace(stored=stored))
+    return _filled(A, source, origins, labels, columns=True)
