@@ -54,6 +54,8 @@ def test_outputs_hold_every_rank_and_no_formula(rank):
     assert [node for node, _ in rows] == ["007", "Doe, J", "'=1+1", "NA"]
     assert [float(value) for _, value in rows] == sorted(expected, reverse=True)
     assert json.loads(Path("ranks.json").read_text()) == dict(zip(NODES, expected, strict=True))
+    again = rank("--json", "--personalization", "ranks.csv")
+    assert ranks_in(again) == sparse.pagerank(A, personalization=expected).tolist()
     assert np.load("ranks.npy").tolist() == expected
 
 

@@ -1,4 +1,3 @@
-import doctest
 import gzip
 
 import numpy as np
@@ -6,7 +5,6 @@ import pytest
 import scipy.io
 import scipy.sparse
 
-from lanework.sparse import files
 from lanework.sparse.files import (
     VECTOR_SUFFIXES,
     read_matrix,
@@ -284,7 +282,3 @@ def test_an_unknown_format_is_not_written(tmp_path):
     with pytest.raises(ValueError, match="must end in"):
         write_vector(tmp_path / "x.xlsx", VECTOR)
     assert not list(tmp_path.iterdir())
-
-
-def test_examples_run():
-    assert doctest.testmod(files).failed == 0

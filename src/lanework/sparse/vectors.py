@@ -51,6 +51,11 @@ def converted(source: CompressedRows, products: int) -> Storage | None:
     return None if format == "csr" else build_storage(source, format)
 
 
+def in_few_types(values: Buffer) -> Buffer:
+    """Return booleans and narrow integers as float32, since each type compiles its own kernels."""
+    return transfer.converted(values, np.float32) if values.dtype.itemsize < 4 else values
+
+
 def with_one_value(source: CompressedRows, value: Buffer) -> CompressedRows:
     """Return a pattern whose entries all have one value, so that products read none."""
     return source._replace(values=value.restrided((source.entries,), (0,)))

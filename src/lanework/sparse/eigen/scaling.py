@@ -18,6 +18,7 @@ from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.operators import Operator
+from lanework.sparse.vectors import in_few_types
 
 # Within so many powers of two, no square of a product or of its rounding errors leaves the range.
 _MODERATE = 100
@@ -44,7 +45,7 @@ def survey(values: Buffer) -> Survey:
     """Look at some values, and refuse any that is not finite."""
     if not len(values):
         return Survey(0.0, True, False)
-    found = map_reduce(_extremes, (np.maximum, np.maximum), values)
+    found = map_reduce(_extremes, (np.maximum, np.maximum), in_few_types(values))
     greatest, below = (float(transfer.read(each)) for each in found)
     if greatest == math.inf:
         raise ValueError("A holds NaN or infinity")

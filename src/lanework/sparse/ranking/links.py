@@ -17,7 +17,7 @@ from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows, row_numbers, transposed
 from lanework.sparse.products import multiply
-from lanework.sparse.vectors import as_it_is, with_one_value
+from lanework.sparse.vectors import as_it_is, in_few_types, with_one_value
 
 _INVALID, _UNEQUAL, _NOT_SMALL_AND_WHOLE, _EXTREME = 1, 2, 4, 8
 # Up to this total of whole weights, the grid that makes sums exact holds back little of a push.
@@ -54,7 +54,7 @@ def _findings(stored: Scalar, small: Scalar) -> Scalar:
 
 
 def _survey(source: CompressedRows) -> int:
-    values = source.values
+    values = in_few_types(source.values)
     if values.dtype.kind == "c":
         raise TypeError(f"a graph's weights must be real, not {values.dtype}")
     if not source.entries:

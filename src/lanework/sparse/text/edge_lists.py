@@ -313,11 +313,17 @@ def _unquoted(cell: str) -> str:
     return cell[1:-1].replace('""', '"').strip() if quoted else cell
 
 
+def _listed(cell: str, nodes: NDArray[Any]) -> int | None:
+    """Find a node, which may have the apostrophe that keeps a name text in a spreadsheet."""
+    place = place_of(name := _unquoted(cell), nodes)
+    return place_of(name[1:], nodes) if place is None and name.startswith("'") else place
+
+
 def _node_and_weight(line: str, nodes: NDArray[Any], first: bool) -> tuple[int, float] | None:
-    if (place := place_of(_unquoted(line), nodes)) is not None:
+    if (place := _listed(line, nodes)) is not None:
         return place, 1.0
     parts = _NODE_AND_WEIGHT.fullmatch(line)
-    if parts and (place := place_of(_unquoted(parts[1]), nodes)) is not None:
+    if parts and (place := _listed(parts[1], nodes)) is not None:
         return place, _weight(parts[2])
     header = not is_number(_unquoted(parts[2])) if parts else line.lower() in ("node", "id", "name")
     if not (first and header):

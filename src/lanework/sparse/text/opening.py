@@ -4,6 +4,8 @@ import contextlib
 import gzip
 import os
 import re
+import tokenize
+import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +18,19 @@ NPY = re.compile(rb"\x93NUMPY")
 ZIP = re.compile(rb"PK")
 GZIP = re.compile(rb"\x1f\x8b")
 MATRIX_MARKET = re.compile(rb"(\xef\xbb\xbf)?\s*%%?MatrixMarket", re.IGNORECASE)
+
+# Neither NumPy nor zipfile has one exception for a damaged file.
+DAMAGED = (
+    EOFError,
+    OSError,
+    RuntimeError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+    tokenize.TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 _START_BYTES = 256
 
