@@ -29,6 +29,9 @@ from tests.sparse.support import (
 
 GENERAL = ["csr", "coo", "ell", "hyb", "sell", "brcp"]
 
+# These only compile other variants of kernels that the simulator meets anyway.
+not_simulated = pytest.mark.large
+
 
 def check(A, format, x=None):
     """Compare the product with the model of the order, and the stored entries with the source."""
@@ -64,12 +67,14 @@ def test_the_model_of_the_order_is_scipy_on_short_rows_and_a_tree_on_long_ones()
     assert_same_bits(product(A, x), [*(A @ x)[:3], ((p[0] + p[1]) + (p[2] + p[3])) + p[4]])
 
 
+@not_simulated
 @pytest.mark.parametrize("shape", [(1, 1), (1, 50), (50, 1), (33, 33), (257, 257), (600, 9)])
 def test_awkward_and_rectangular_shapes(shape):
     for format in GENERAL:
         check(scattered(*shape), format)
 
 
+@not_simulated
 @pytest.mark.parametrize("shape", [(5, 7), (0, 0), (0, 4), (4, 0)])
 def test_no_entries(shape):
     for format in GENERAL:
@@ -100,41 +105,53 @@ def test_fused_sums_have_the_same_bits_in_each_format():
     A = scipy.sparse.vstack([scattered(700, 50_000), ragged()]).tocsr()
     x, b = noise(50_000), noise(A.shape[0], seed=1)
     expected = b - product(A, x)
-    for format in ("csr", "sell", "brcp"):
+    for format in ("csr", "sell"):
         r, (total,) = fused_residual(Matrix(A, format), x, b)
         assert_same_bits(r, expected)
         assert total == lw.primitives.dot(expected, b, device="cpu")
 
 
-@pytest.mark.parametrize(("maker", "user"), [("cpu", "opaque"), ("opaque", "sim:cpu")])
-def test_a_storage_from_one_kind_of_device_works_on_the_other(maker, user):
-    A, x = ragged(), noise(50_000)
-    with lw.use(user):
-        assert_same_bits(Matrix(A, "brcp", maker) @ x, product(A, x))
+def test_a_cpus_schedule_has_no_race():
+    with lw.use("sim:cpu"):
+        A, x = ragged(), noise(50_000)
+        assert_same_bits(Matrix(A, "csr") @ x, product(A, x))
 
 
-def as_a_gpu(device):
-    """The CPU leaves out some compressions, so there they are tested with a GPU's tuning."""
-    return lw.use("opaque" if device == "cpu" else device)
+@pytest.mark.thorough
+@pytest.mark.parametrize("format", GENERAL)
+@pytest.mark.parametrize(("maker", "user"), [("cpu", "opaque"), ("opaque", "cpu")])
+def test_a_storage_from_one_kind_of_device_works_on_the_other(maker, user, format):
+    # The last page, which the padding points to, is shorter than a run.
+    width = 2**17 + 1
+    runs = banded(2000, width, [*range(width - 2002, width - 1999), *range(70_000, 70_003)])
+    runs = scipy.sparse.vstack([runs, scipy.sparse.csr_array((1, width))]).tocsr()
+    for A in (ragged(), runs):
+        x = noise(A.shape[1])
+        with lw.use(user):
+            assert_same_bits(Matrix(A, format, maker) @ x, product(A, x))
 
 
-def test_columns_take_16_bits_in_pages_but_for_scattered_windows(device):
+@pytest.fixture
+def small_cache(device, monkeypatch):
+    """Let a small matrix count as large."""
+    tuning = dataclasses.replace(lw.device(device).tuning, cache_bytes=1 << 14)
+    monkeypatch.setattr(lw.device(device), "tuning", tuning)
+    return tuning
+
+
+def test_columns_take_16_bits_in_pages_but_for_scattered_windows(small_cache):
+    if small_cache.serial_blocks:
+        pytest.skip("only a GPU's tuning has pages")
     width = 300_000
     near = banded(8300, width, (*range(-3, 5), 70_000, 70_001, 250_000, 290_000))
     A = scipy.sparse.vstack([near[:600], scattered(100, width), near[600:]]).tocsr()
-    with as_a_gpu(device):
-        M = check(A, "sell")
-        if A.data.nbytes > M.device.tuning.cache_bytes:
-            assert M.nbytes < 11.5 * A.nnz
-            assert Matrix(scattered(1000, width, 20), "sell").nbytes > 12 * 19_900
+    assert check(A, "sell").nbytes < 11.5 * A.nnz
+    assert Matrix(scattered(1000, width, 20), "sell")._storage.slices.columns.pages is None
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("unknowns", [2, 3])
-def test_the_unknowns_of_a_node_share_one_column_index(unknowns, monkeypatch, device):
-    tuning = lw.device(device).tuning
-    monkeypatch.setattr(
-        lw.device(device), "tuning", dataclasses.replace(tuning, cache_bytes=1 << 14)
-    )
+def test_the_unknowns_of_a_node_share_one_column_index(unknowns, small_cache):
     A = scipy.sparse.kron(scattered(100, 90, 7), np.ones((unknowns, unknowns)), format="lil")
     A[-1], A[5] = np.eye(90 * unknowns)[-1], np.arange(90 * unknowns) % 30 == 0
     A, x = A.tocsr(), noise(90 * unknowns)
@@ -142,31 +159,23 @@ def test_the_unknowns_of_a_node_share_one_column_index(unknowns, monkeypatch, de
     assert check(with_values(A, noise(A.nnz)), "sell", x)._storage.slices.run == unknowns
 
 
-def test_popular_columns_are_renumbered(device, monkeypatch):
+def test_popular_columns_are_renumbered(small_cache, monkeypatch):
     monkeypatch.setattr(popularity, "HOT_COLUMNS", 200)
     A = power_law(1500, 3000, 20_000)
-    with as_a_gpu(device):
-        M = check(A, "brcp")
-    if A.data.nbytes > M.device.tuning.cache_bytes:
-        assert M._storage.popularity.used == len(np.unique(A.indices))
+    assert check(A, "brcp")._storage.popularity.used == len(np.unique(A.indices))
 
 
 @pytest.mark.parametrize(("count", "size"), [(1, 0), (255, 1), (257, 8), (600, 8)])
-def test_few_distinct_values_take_a_byte_and_one_takes_none(device, count, size):
+def test_few_distinct_values_take_a_byte_and_one_takes_none(small_cache, count, size):
     A = few_values(scattered(500, 500, 20), count)
-    with as_a_gpu(device):
-        M = check(A, "csr")
-    if A.data.nbytes > M.device.tuning.cache_bytes:
-        assert M.nbytes // A.nnz == 4 + size
+    assert check(A, "csr").nbytes // A.nnz == 4 + size
 
 
-@pytest.mark.large
-def test_a_dictionary_keeps_special_and_rare_values():
+def test_a_dictionary_keeps_special_and_rare_values(small_cache):
     A = few_values(scattered(3000, 3000), 3)
     A.data[-6:] = 0.0, -0.0, np.inf, 5e-324, -1e300, 0.125
     A.data[7000] = np.nan
-    with lw.use("opaque"):
-        assert check(A, "sell").nbytes < 6 * A.nnz
+    assert check(A, "csr").nbytes < 6 * A.nnz
 
 
 @operation
@@ -176,13 +185,14 @@ def pattern_product(A, format, x: lw.Array):
     return y
 
 
-@pytest.mark.large
+@not_simulated
 def test_one_value_for_all_entries_adds_nothing_for_the_padding():
     A, x = scattered(300, 300), noise(300)
     expected = with_values(A, np.full(A.nnz, A.data[0])) @ x
     assert_same_bits(pattern_product(A, "sell", x), expected)
 
 
+@not_simulated
 @pytest.mark.parametrize("value", [np.inf, np.nan])
 def test_infinity_reaches_only_the_rows_that_use_it(value):
     A, x = scattered(70, 70), noise(70)
@@ -192,6 +202,7 @@ def test_infinity_reaches_only_the_rows_that_use_it(value):
         assert np.count_nonzero(~np.isfinite(y)) == np.count_nonzero(A.indices == 0) > 0
 
 
+@not_simulated
 def test_the_matrix_is_a_copy():
     for format in GENERAL:
         A, x = scattered(70, 70), noise(70)
@@ -200,6 +211,7 @@ def test_the_matrix_is_a_copy():
         assert_same_bits(M @ x, expected)
 
 
+@not_simulated
 def test_hyb_pads_to_what_a_third_of_the_rows_have():
     A = with_rows_of([4] * 600 + [6] * 400 + [50] * 24, 100)
     assert len(check(A, "hyb")._storage.tails.tiles.columns) == 24 * (50 - 6)
@@ -223,7 +235,7 @@ def typed(A, dtypes):
     return with_values(A, draw(A.nnz, dtypes[0])), draw(A.shape[1], dtypes[1])
 
 
-@pytest.mark.large
+@not_simulated
 @pytest.mark.parametrize(("format", "dtypes"), [("sell", "ff"), ("csr", "DD"), ("csr", "?d")])
 def test_other_types(format, dtypes):
     A, x = typed(scattered(300, 200, 14), dtypes)

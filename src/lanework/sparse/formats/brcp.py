@@ -1,7 +1,7 @@
 """``brcp``: pieces of rows, sorted and cut into blocks of equal work, for power-law graphs.
 
-Every piece has a slot. The full pieces come first, by the length of their row and then by where they
-lie in it, so that those which run together read the same part of x. The rest follow by length,
+Every piece has a slot. The full pieces come first, by the length of their row and then by their
+middle column, so that those which run together read the same part of x. The rest follow by length,
 within stretches of the matrix. A block is as many slices as make up a fixed amount of work: few
 rows by many entries where rows are long, and many rows by few entries where they are short. A
 segmented sum then joins each long row.
