@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 def _as_bands(matrix: Matrix) -> Bands | None:
     """Return a matrix as ``brcv``, unless that would have to be made inside a recording."""
     if matrix.format == "brcv":
-        own: Any = matrix.storage()
+        own = matrix.storage()
+        assert isinstance(own, Bands)
         return own
     key = Bands, working_device()
     if key not in matrix.derived and CURRENT.get().step is None:
