@@ -268,7 +268,7 @@ class ForeignOperator(Operator):
         transfer.copy(result if result.ndim == 1 else result[:, 0], y)
 
 
-def as_operator(A: Any, name: str, size: int | None = None) -> Operator:
+def as_operator(A: Any, name: str, size: int | None = None, products: int = 1000) -> Operator:
     """Return a square matrix or operator, which must have `size` rows if that is given."""
     if isinstance(A, Operator):
         operator = A.placed()
@@ -280,7 +280,7 @@ def as_operator(A: Any, name: str, size: int | None = None) -> Operator:
             "scipy.sparse.linalg.LinearOperator"
         )
     else:
-        operator = MatrixOperator(A)
+        operator = MatrixOperator(A, products)
     rows = operator.shape[0] if size is None else size
     if operator.shape != (rows, rows):
         wanted = "square" if size is None else f"{size} x {size}"

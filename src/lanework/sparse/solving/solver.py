@@ -103,7 +103,10 @@ def solve(
     """
     preconditioner = _checked_choices(method, preconditioner)
     require_limits(maxiter, rtol=rtol)
-    operator = as_operator(A, "A")
+    # Given modes, multigrid smooths with blocks of its own, and A is multiplied only a few times.
+    has_modes = near_null_space is not None or coordinates is not None
+    few = has_modes and isinstance(preconditioner, str) and b.ndim == 1
+    operator = as_operator(A, "A", products=30 if few else 1000)
     hints = _hints(operator.shape[0], near_null_space, coordinates, block_size)
     system = System(operator, method, preconditioner, hints)
     return _solve_columns(system, b, x0, Goal(rtol, maxiter, progress))

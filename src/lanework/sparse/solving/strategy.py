@@ -42,6 +42,8 @@ class Plan(NamedTuple):
 
 # Multigrid's set-up and iterations together cost a few hundred of Jacobi's.
 _PROBE = Patience(12, 400)
+# The finer a grid, the longer Jacobi's early rate flatters it.
+_SHORT_PROBE, _HUGE = Patience(12, 200), 1_000_000
 _BRIEF = Patience(60, 600)
 _LONG = Patience(400, 8000)
 # A factorisation works within a few cycles or not at all.
@@ -57,7 +59,8 @@ def _ladder(traits: Traits, rows: int, entries: int, has_modes: bool) -> list[Pl
     large, orderable = rows >= LARGE, entries <= _QUICKLY_ORDERED
     quick, long, last = [], [], []
     if traits.looks_definite:
-        quick += [] if has_modes else [Plan("cg", "jacobi", _PROBE if large else _LONG)]
+        probe = _SHORT_PROBE if rows >= _HUGE else _PROBE if large else _LONG
+        quick += [] if has_modes else [Plan("cg", "jacobi", probe)]
         quick += [Plan("cg", "amg", _BRIEF)] if orderable else []
         long += [Plan("cg", "amg", _LONG), Plan("cg", "ilu", _LONG)]
     if traits.hermitian:
