@@ -120,7 +120,11 @@ def compare(machine: Machine, method: str, system: System) -> Row:
             return lambda: (krylov.jacobi_minres(machine, A, b, len(steps)), 0)
         return lambda: krylov.with_jacobi(machine, method, A, b, rtol=RTOL)
 
-    contenders: dict[str, Setup] = {OURS: partial(ours, A), f"{OURS} ready": partial(ours, ready), peer: library}
+    contenders: dict[str, Setup] = {
+        OURS: partial(ours, A),
+        f"{OURS} ready": partial(ours, ready),
+        peer: library,
+    }
     row = Row(measure(machine, contenders, krylov.checker(machine, A, b, RTOL)))
     row.details = {"format": ready.format, "iterations": len(steps)}
     row.details["µs/it"] = 1e6 * row.seconds / len(steps) if row.seconds else None
