@@ -117,7 +117,7 @@ def test_spellings(read, name):
         ('a,b\nb,"c\nd",a\nb,a\n', "line 2: .* stray quotation mark"),
         ("caf\xe9 b\ncaf\xe8 b\n".encode("latin-1"), "not UTF-8"),
         ("a b\n".encode("utf-16"), "UTF-16"),
-        (gzip.compress(b"1 2\n" * 100)[:-5], "gzip data is cut short"),
+        (gzip.compress(b"1 2\n" * 100, mtime=0)[:-5], "gzip data is cut short"),
     ],
 )
 def test_errors_name_the_cause(read, content, cause):
