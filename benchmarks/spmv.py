@@ -21,6 +21,7 @@ a recorded step that cost is gone.
 
 import contextlib
 import time
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -90,7 +91,8 @@ def compare(machine: Machine, sample: suite.Sample) -> Row:
             return fastest_form(machine, cusparse.forms(A, x, sample.block), check)
         from benchmarks.peers import mkl
 
-        return fastest_form(machine, mkl.forms(A, x, machine.threads, sample.block), check)
+        brief = replace(machine, quick=True)  # MKL's forms share their threads, and need no pause.
+        return fastest_form(brief, mkl.forms(A, x, machine.threads, sample.block), check)
 
     contenders: dict[str, Setup] = {name: partial(ours, each) for name, each in held.items()}
     contenders |= (

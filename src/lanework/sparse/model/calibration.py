@@ -29,7 +29,7 @@ _LONG_PRODUCT = 2e-4
 _WASTEFUL = 6
 # An error of this share in one time weighs as much as moving a coefficient by a factor of e.
 _PRIOR = 0.08
-_STIFF = 10
+_STIFF = 4
 _OUTLIER = 0.05
 _BYTES_PER_ENTRY = 128
 

@@ -40,7 +40,7 @@ class Stage(NamedTuple):
         The sums that it finishes, and the terms that it goes through, padding included.
     extra
         What else a kernel spends time on: rows whose length a CPU mispredicts in ``csr`` and
-        ``coo``, columns to look up in ``sell``, long rows' entries in ``brcp``, values to load in
+        ``coo``, columns to decode in ``sell``, long rows' entries in ``brcp``, values to load in
         ``dia``, empty slots in ``bdia``, and lines in ``brcv``.
     chain
         The most terms that one thread adds up.
@@ -172,7 +172,7 @@ class Layouts:
         fetched = slots if A.tuning.serial_blocks else (slots + entries) / 2
         nbytes = fetched * (A.value_bytes + (2 if A.paged else A.index_bytes) / A.run)
         nbytes += 2 * A.rows + self._y_bytes
-        decoded = slots / A.run * (A.tuning.serial_blocks or (A.paged and A.width > NARROW))
+        decoded = slots / A.run if A.tuning.serial_blocks else slots
         waves = self._waves(self._short, PIECE)
         stage = Stage("sell", nbytes, A.rows, slots, decoded, self._longest_short, waves)
         long = self._tiles("csr", A.lengths.long_rows, self._long, 1) if self._long else []
@@ -191,7 +191,10 @@ class Layouts:
         passes = 1 / float(np.sum((lengths.counts / A.rows) ** 2) or 1) if self._uneven else 1
         within = STRETCH * nbytes / A.rows / 4 > CAPACITIES
         again = (passes - 1) * min(self._x_bytes / A.element_bytes / 4, A.entries / passes)
-        stage = stage._replace(misses=np.minimum(stage.misses + within * again, A.entries))
+        # Pieces of long rows that run together begin at nearly the same column.
+        shared = 1 - self._long / A.entries / 2
+        misses = np.minimum(shared * stage.misses + within * again, A.entries)
+        stage = stage._replace(misses=misses)
         stages = [stage, *self._join(lengths.long_rows, lengths.long_pieces, PIECE)]
         if A.hot >= HOT_SHARE:
             stages[:1] = self._ranked(stage)
@@ -206,7 +209,10 @@ class Layouts:
         misses = np.minimum(cold * np.maximum(1 - caught, 0), stage.misses.max())
         touched = min(cold, stage.sectors)
         ranked = stage._replace(kernel="ranked", sectors=touched, lines=touched, misses=misses)
-        return [Stage("gather", 2.5 * self._x_bytes, A.width, A.width), ranked]
+        return [
+            Stage("gather", 2 * self._x_bytes + A.width * A.index_bytes, A.width, A.width),
+            ranked,
+        ]
 
     def dia(self) -> list[Stage]:
         """One launch that reads x consecutively along each diagonal."""
