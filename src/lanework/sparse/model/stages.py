@@ -132,10 +132,11 @@ class Layouts:
     def _padded(self, room: int, entries: int, lengths: NDArray[np.int64]) -> Stage:
         A = self._matrix
         slots = fetched = float(A.rows * room)
-        if not A.tuning.serial_blocks:
-            # A GPU's thread stops at the end of its row, and memory comes in pieces of a few rows.
-            slots = min(slots, entries * self._padding(lengths, WARP))
-            fetched = min(slots, entries * self._padding(lengths, 8))
+        if not A.tuning.serial_blocks or room > PIECE:
+            # A thread stops at the end of its row, and memory comes in pieces of a few rows.
+            together = 1 if A.tuning.serial_blocks else WARP
+            slots = min(slots, entries * self._padding(lengths, together))
+            fetched = min(A.rows * room, entries * self._padding(lengths, 8))
         entry_bytes = A.value_bytes + (2 if A.width <= NARROW else A.index_bytes)
         stage = Stage("ell", fetched * entry_bytes + A.rows + self._y_bytes, A.rows, slots, 0, room)
         stage = stage._replace(waves=self._waves(lengths, room))
