@@ -126,7 +126,10 @@ ERRORS = [
     (GENERAL + "2 -2 1\n", "line 2: expected the sizes"),
     (GENERAL + f"{10**30} 2 1\n", "line 2: expected the sizes"),
     (GENERAL + f"9 9 {10**12}\n1 1 1\n", "claims 1,000,000,000,000 entries"),
-    (gzip.compress(f"{GENERAL}9 9 {10**12}\n".encode(), mtime=0), "claims 1,000,000,000,000 entries"),
+    (
+        gzip.compress(f"{GENERAL}9 9 {10**12}\n".encode(), mtime=0),
+        "claims 1,000,000,000,000 entries",
+    ),
     (banner("array real general") + "1000000 1000000\n1\n", "claims 1,000,000,000,000 entries"),
     (CLEAN.replace("1.5", "1,5"), "line 6: '1,5' has a comma"),
     (CLEAN.replace("-2.5", "-2.5x"), "line 5: '-2.5x' is not a number"),

@@ -41,7 +41,7 @@ _MOST_PLANS = 256
 _SHARE_OF_MEMORY = 128
 _FREQUENT_RUNS = 16
 _ALIGNMENT = 64
-# The plans of each method, by their object's `id`, which is quicker to find than a weak reference.
+# The plans of each method, by their object's `id`, which is found sooner than a weak reference.
 _OF_METHODS: list[dict[int, dict[Hashable, Any]]] = []
 _SEEN_ONCE, _UNPLANNABLE = "seen once", "unplannable"
 

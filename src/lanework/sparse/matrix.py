@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import numbers
 import operator
 import weakref
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
@@ -52,7 +53,7 @@ class _Pattern(NamedTuple):
     padded: bool
 
 
-class Matrix(LinearOperator):  # type: ignore[type-arg]
+class Matrix(LinearOperator):
     """A sparse matrix, converted on a device to the form in which it multiplies fastest.
 
     ``M @ x`` takes any kind of array and returns that kind. It gives the same bits in every format
@@ -190,11 +191,11 @@ class Matrix(LinearOperator):  # type: ignore[type-arg]
             return self._times_sparse(x)
         return super().dot(x) if isinstance(x, LinearOperator) else self._times(x)
 
-    matvec = matmat = _matvec = _matmat = __matmul__
+    matvec = matmat = _matvec = _matmat = __matmul__  # type: ignore[assignment]
 
     def dot(self, x: Any) -> Any:
         """Return ``M @ x``, or for a number, the scaled operator."""
-        return super().dot(x) if np.isscalar(x) else self @ x
+        return super().dot(cast(float, x)) if isinstance(x, numbers.Number) else self @ x
 
     @operation
     def _times_sparse(self, other: Any) -> Matrix:
@@ -213,13 +214,13 @@ class Matrix(LinearOperator):  # type: ignore[type-arg]
     def _after(self, x: Array) -> Array:
         if x.ndim not in (1, 2) or x.shape[-1] != self.shape[0]:
             raise ValueError(f"the shape {x.shape} cannot multiply a matrix of shape {self.shape}")
-        return self.T._times(x.T).T
+        return self._transpose()._times(x.T).T
 
     def rmatvec(self, x: Any) -> Any:
         """Return ``M.H @ x``."""
         return self.H @ x
 
-    rmatmat = _rmatvec = _rmatmat = rmatvec
+    rmatmat = _rmatvec = _rmatmat = rmatvec  # type: ignore[assignment]
 
     def _transpose(self) -> Matrix:
         return self._mirror(False)

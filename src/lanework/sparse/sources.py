@@ -9,6 +9,7 @@ import scipy.sparse
 
 from lanework.lang import atomic
 from lanework.lang.function import func
+from lanework.lang.types import Array
 from lanework.primitives.summation import Summation, Sweep
 from lanework.runtime import transfer
 from lanework.runtime.arrays import to_numpy

@@ -20,7 +20,7 @@ from lanework.sparse.matrix import Matrix
 from lanework.sparse.operators import Operator, as_columns, as_operator
 from lanework.sparse.preconditioners import PRECONDITIONERS, require_count
 from lanework.sparse.solving.climb import Climb, Goal
-from lanework.sparse.solving.results import Solution
+from lanework.sparse.solving.results import Attempt, Solution
 from lanework.sparse.solving.strategy import Plan
 from lanework.sparse.solving.system import System
 
@@ -267,7 +267,8 @@ def _solve_columns(system: System, b: Buffer, x0: Buffer | None, goal: Goal) -> 
         guesses = guesses.broadcast(sides.shape)
     x = Buffer.empty(b.device, (count, size), dtype)
     report = Solution(None, 0, 0.0, np.zeros(1), *system.plans[0][:2])
-    attempts, residual, failure = [], 0.0, None
+    attempts: list[Attempt] = []
+    residual, failure = 0.0, None
     for column in range(count):
         guess = None if guesses is None else guesses[:, column]
         found, cause = Climb(system, sides[:, column], guess, x[column], goal).run()
