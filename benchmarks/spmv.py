@@ -16,7 +16,9 @@ algorithms, sliced ELL, and BSR where the matrix has blocks. For MKL they are CS
 `mkl_sparse_optimize`, and BSR. Results are compared with SciPy's or CuPy's `A @ x`.
 
 On a GPU, a small product takes as long as the Python that allocates its result and launches it; in
-a recorded step that cost is gone.
+a recorded step that cost is gone. An ordered mesh runs near the floor, and so does cuSPARSE on its
+few more bytes, which leaves no room for 2x. On graphs and shuffled meshes, each read of `x` takes a
+32-byte sector from the L2 cache, and that traffic sets the time.
 """
 
 import contextlib

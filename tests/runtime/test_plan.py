@@ -184,3 +184,39 @@ def test_a_plan_that_asked_is_made_again_once_the_call_is_frequent(there):
     for _ in range(50):
         assert_holds(double(x), [2, 4])
     assert answers == [False, False, True]
+
+
+def test_a_much_repeated_call_still_follows_its_array_and_the_settings(there, monkeypatch):
+    @planned
+    @operation
+    def negated(x: lw.Array):
+        negated.runs += 1
+        out = lw.Buffer.empty(x.device, len(x), np.float64)
+        _negate.over(len(x))(x, out)
+        return out
+
+    def repeat():
+        for k in range(40):
+            assert_holds(negated(there(np.full(4, k + 1.0))), np.full(4, -k - 1.0))
+
+    negated.runs = 0
+    monkeypatch.delenv("LANEWORK_CHECK", raising=False)
+    repeat()
+    assert negated.runs == 2
+    for other in (np.arange(1.0, 6), np.float32([1, 2, 3, 4])):
+        assert_holds(negated(there(other)), -other.astype(float))
+        repeat()
+    x = there(np.ones(4))
+    with lw.profile() as profile:
+        negated(x)
+    assert "_negate" in str(profile)
+    repeat()
+    runs = negated.runs
+    monkeypatch.setenv("LANEWORK_CHECK", "1")
+    negated(x)
+    assert negated.runs == runs + 1
+
+
+@lw.kernel(checked=False)
+def _negate(x, out):
+    out[lw.index()] = -x[lw.index()]

@@ -245,6 +245,16 @@ def test_an_update_takes_values_in_the_order_of_the_sources_data(source):
     assert_same_bits(snapshot @ x, before[0])
 
 
+def test_a_much_repeated_product_follows_an_update(monkeypatch):
+    monkeypatch.delenv("LANEWORK_CHECK", raising=False)
+    M, x = Matrix(line(20), "csr"), noise(20)
+    for factor in (1, 3):
+        M.update(factor * line(20).data)
+        for _ in range(40):
+            y = M @ x
+        assert_same_bits(y, factor * line(20) @ x)
+
+
 def test_an_update_takes_a_matrix_within_the_pattern():
     A = line(20)
     M = Matrix(A)

@@ -28,6 +28,7 @@ from lanework.runtime.device import Device
 from lanework.runtime.dispatch import check_variable, issue
 from lanework.runtime.libraries import NUMPY, OWN, Library, library_of
 from lanework.runtime.settings import CURRENT, device_variable
+from lanework.runtime.shortcut import Shortcut, write_shortcut
 from lanework.runtime.step import Step, record
 from lanework.runtime.transfer import HostTransferError
 from lanework.runtime.variant import Variant
@@ -41,6 +42,8 @@ _MOST_PLANS = 256
 _SHARE_OF_MEMORY = 128
 _FREQUENT_RUNS = 16
 _ALIGNMENT = 64
+# A plan that has run so often repays the writing of a shortcut.
+_RUNS_BEFORE_SHORTCUT = 32
 # The plans of each method, by their object's `id`, which is found sooner than a weak reference.
 _OF_METHODS: list[dict[int, dict[Hashable, Any]]] = []
 _SEEN_ONCE, _UNPLANNABLE = "seen once", "unplannable"
@@ -97,6 +100,7 @@ class _Plan:
             return _deliverer(model.library, _hollow(buffer), *place(buffer))
 
         self._deliver = _assembler(map_buffers(deliverer, result))
+        self._shortcut: Shortcut | None = None
         self.captures = [capture for each, _, _ in calls for capture in each.captures]
 
     def run(self, addresses: list[int]) -> Any:
@@ -112,6 +116,15 @@ class _Plan:
                 fields[number] = addresses[memory] + offset
             issue(variant, tuple(fields), arguments)
         return self._deliver(handles, addresses)
+
+    def shortcut(self, array: Any) -> Shortcut | None:
+        """Return a quicker way to repeat a call whose only argument is an array like this one."""
+        if self._shortcut is None and self.runs_left < -_RUNS_BEFORE_SHORTCUT:
+            launches = [launch[:3] for launch in self._launches]
+            self._shortcut = write_shortcut(
+                array, self._device, self._sizes, launches, self._deliver
+            )
+        return self._shortcut
 
 
 def _deliverer(library: Library, like: Buffer, memory: int, offset: int) -> _Deliver:
@@ -228,8 +241,8 @@ def planned[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Let an `operation` that is called again with arrays of the same layout run from a plan.
 
     What it launches must follow from its arrays' layouts and its other arguments alone. It must
-    write only to buffers that it allocates, and return some. If it is a method, its object must call
-    `forget_plans` when it changes.
+    write only to buffers that it allocates, and return some. If it is a method, its object must
+    call `forget_plans` when it changes.
     """
     is_method = "." in function.__qualname__.rpartition("<locals>.")[2]
     of_objects: dict[int, dict[Hashable, Any]] = {}
@@ -239,6 +252,11 @@ def planned[**P, R](function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def by_plan(*args: Any, **kwargs: Any) -> Any:
+        plans = of_objects.get(id(args[0])) if is_method else of_function
+        alone = len(args) == is_method + 1 and not kwargs
+        if alone and plans and (shortcut := plans.get(None)):  # noqa: SIM102
+            if (result := shortcut(args[-1])) is not None:
+                return result
         device, _, reproducible, step, _ = CURRENT.get()
         if step is not None:
             return function(*args, **kwargs)
@@ -258,11 +276,13 @@ def planned[**P, R](function: Callable[P, R]) -> Callable[P, R]:
             else:
                 return function(*args, **kwargs)
         parts += kwargs
-        if (plans := of_objects.get(id(args[0])) if is_method else of_function) is None:
+        if plans is None:
             plans = of_objects[id(args[0])] = {}
             weakref.finalize(args[0], of_objects.pop, id(args[0]), None).atexit = False
         plan = plans.get(key := tuple(parts))
         if type(plan) is _Plan and plan.runs_left and not plan.captures:
+            if alone and addresses:
+                plans[None] = plan.shortcut(args[-1])
             return plan.run(addresses)
         if plan is None:
             result = function(*args, **kwargs)

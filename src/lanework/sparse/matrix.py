@@ -168,7 +168,6 @@ class Matrix(LinearOperator):
         self.storage().extract(rows)
         return rows
 
-    @planned
     @operation
     def _times(self, x: Array) -> Array:
         rows, columns = self.shape
@@ -185,7 +184,8 @@ class Matrix(LinearOperator):
         multiply(self.storage(), transfer.converted(x, x.dtype), y)
         return y
 
-    def __matmul__(self, x: Any) -> Any:
+    @planned
+    def __matmul__(self, x: Array) -> Any:
         """Multiply by a vector, a dense matrix, a sparse one or an operator."""
         if hasattr(x, "nnz"):
             return self._times_sparse(x)
