@@ -43,7 +43,7 @@ _SHARE_OF_MEMORY = 128
 _FREQUENT_RUNS = 16
 _ALIGNMENT = 64
 # A plan that has run so often repays the writing of a shortcut.
-_RUNS_BEFORE_SHORTCUT = 32
+RUNS_BEFORE_SHORTCUT = 32
 # The plans of each method, by their object's `id`, which is found sooner than a weak reference.
 _OF_METHODS: list[dict[int, dict[Hashable, Any]]] = []
 _SEEN_ONCE, _UNPLANNABLE = "seen once", "unplannable"
@@ -119,7 +119,7 @@ class _Plan:
 
     def shortcut(self, array: Any) -> Shortcut | None:
         """Return a quicker way to repeat a call whose only argument is an array like this one."""
-        if self._shortcut is None and self.runs_left < -_RUNS_BEFORE_SHORTCUT:
+        if self._shortcut is None and self.runs_left < -RUNS_BEFORE_SHORTCUT:
             launches = [launch[:3] for launch in self._launches]
             self._shortcut = write_shortcut(
                 array, self._device, self._sizes, launches, self._deliver

@@ -11,6 +11,7 @@ from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
 from lanework.runtime.operation import operation
+from lanework.runtime.plan import RUNS_BEFORE_SHORTCUT
 from lanework.runtime.settings import Settings, applied
 from lanework.runtime.step import record
 from lanework.runtime.tools.timing import seconds_of
@@ -19,6 +20,8 @@ from lanework.sparse.products import multiply
 
 _SHORTEST_SAMPLE = 5e-4
 _FEWEST_SAMPLES = 3
+# With fewer entries than this, Python's share of a CPU's product shows.
+_QUICK_ENTRIES = 1 << 17
 _RECORDED = 8
 
 
@@ -53,6 +56,8 @@ def time_product(M: Matrix, budget: float) -> float:
 
         # The first call compiles, and the second is planned.
         repeat(2)
+        if M.nnz < _QUICK_ENTRIES or M.device.accelerator:
+            repeat(RUNS_BEFORE_SHORTCUT + 2)
         return _seconds_each(M.device, repeat, budget)
 
 
