@@ -42,6 +42,13 @@ SETTINGS = (
 BEYOND_CACHES = 2**29  # bytes: data this large has to come from memory
 
 
+class _LazyCuPy:
+    """CuPy, imported on first use, so that a GPU's cases can be listed on any machine."""
+
+    def __getattr__(self, name: str) -> Any:
+        return vars(self).setdefault(name, getattr(importlib.import_module("cupy"), name))
+
+
 @dataclass
 class Machine:
     """Where and how thoroughly to measure. Inputs are CuPy's on CUDA and NumPy's elsewhere."""
@@ -78,7 +85,7 @@ class Machine:
     @cached_property
     def xp(self) -> Any:
         """The peers' array module."""
-        return importlib.import_module("cupy" if self.cuda else "numpy")
+        return _LazyCuPy() if self.cuda else np
 
     def to_device(self, array: np.ndarray) -> Any:
         if not self.cuda:

@@ -28,6 +28,6 @@ def test_a_run_that_leaves_out_a_kernel_fails():
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert run.returncode == 1
     assert "failed" not in run.stdout
-    assert f"{PACKAGE / 'sparse' / 'recurrence.py'}:" in run.stdout
+    assert f"{PACKAGE / 'sparse' / 'krylov' / 'recurrence.py'}:" in run.stdout
     assert "no test launches _descend()" in run.stdout
     assert not re.search(r"reducing\.py:\d+: no test launches along_rows", run.stdout)

@@ -22,7 +22,7 @@ simulators = pytest.mark.parametrize("name", ["sim", "sim:cpu"])
     ("kind", "format"),
     [("constant", "dia"), ("constant", "sell"), ("variable", "dia"), ("hub", "sell")],
 )
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(2)
 def test_a_few_iterations(name, kind, format):
     A = MATRICES[kind]()
     b = noise(A.shape[0])

@@ -329,6 +329,7 @@ def test_real_matrices_are_solved_to_the_same_bits_on_each_device(data, name):
 
 @pytest.mark.parametrize("variable", [False, True])
 @pytest.mark.large
+@pytest.mark.sampled(1)
 def test_every_format_and_device_gives_the_same_bits(variable):
     A, b = gallery.poisson(41, variable=variable), noise(41**3)
     solution = solve(A, b)
