@@ -183,8 +183,14 @@ def test_the_error_can_cross_to_another_process(A, b):
 
 
 @pytest.mark.parametrize("rtol", [1e-18, 0])
+@pytest.mark.large
 def test_a_tolerance_below_rounding(A, b, rtol):
     assert failure(A, b, "rounding in float64", rtol=rtol).residual < 1e-14
+
+
+def test_the_limits_of_a_small_system_are_named():
+    failure(line(6), noise(6), "rounding in float64", rtol=0, method="cg", preconditioner="none")
+    failure(diagonal([1, 0, 2]), np.ones(3), "all zeros", method="cg", preconditioner="none")
 
 
 def test_the_best_solution_outlives_a_divergence():
@@ -206,6 +212,7 @@ def test_the_best_solution_outlives_a_divergence():
         (line(50) + 2 * scipy.sparse.eye_array(50, k=1), noise(50), "not symmetric"),
     ],
 )
+@pytest.mark.large
 def test_a_matrix_that_is_unfit_for_cg_is_named(A, b, cause):
     failure(A, b, cause, method="cg", preconditioner="jacobi")
 
