@@ -26,6 +26,9 @@ from lanework.sparse.matrix import Matrix
 from lanework.sparse.products import finish_rows, multiply, multiply_then
 from lanework.sparse.sources import compressed_rows
 
+PRODUCTS = 300
+"""What a typical solve takes, and so what a conversion for it must repay."""
+
 
 def widened(dtype: np.dtype[Any], device: Device) -> np.dtype[Any]:
     """Return a device's widest type of real numbers, or of complex ones if `dtype` is complex."""
@@ -144,7 +147,7 @@ class MatrixOperator(Operator):
 
     has_diagonal = True
 
-    def __init__(self, A: Any, products: int = 1000) -> None:
+    def __init__(self, A: Any, products: int = PRODUCTS) -> None:
         self._source = A if isinstance(A, Matrix) else compressed_rows(A)
         self._products = products
         self._derived = A.derived if isinstance(A, Matrix) else {}
@@ -268,7 +271,7 @@ class ForeignOperator(Operator):
         transfer.copy(result if result.ndim == 1 else result[:, 0], y)
 
 
-def as_operator(A: Any, name: str, size: int | None = None, products: int = 1000) -> Operator:
+def as_operator(A: Any, name: str, size: int | None = None, products: int = PRODUCTS) -> Operator:
     """Return a square matrix or operator, which must have `size` rows if that is given."""
     if isinstance(A, Operator):
         operator = A.placed()

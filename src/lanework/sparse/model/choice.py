@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.formats import FORMATS
+from lanework.sparse.formats.survey import survey
+from lanework.sparse.formats.values import as_words
 from lanework.sparse.model import store
 from lanework.sparse.model.costs import Coefficients, Own, Products
 from lanework.sparse.model.stages import KERNELS, stages_of
@@ -18,6 +20,17 @@ _LOOKING_SECONDS, _LOOKING_PRODUCTS = 1.5e-3, 2
 _SMALL, _COMPILING_SECONDS = 1 << 14, 0.5
 # What another format may be expected to save.
 _SAVING = 0.5
+# On so few and so full diagonals no other format is ahead, and so many products repay converting.
+_STENCIL_DIAGONALS, _STENCIL_PADDING, _STENCIL_PRODUCTS = 40, 1.25, 200
+
+
+def _is_stencil(source: CompressedRows) -> bool:
+    """Tell by one pass, which takes a fraction of the time of the model's statistics."""
+    if not _SMALL < source.entries <= _STENCIL_DIAGONALS * source.height:
+        return False
+    count = len(survey(as_words(source)).diagonals or ())
+    full = count * source.height <= _STENCIL_PADDING * source.entries
+    return full and 0 < count <= _STENCIL_DIAGONALS
 
 
 def _is_worth_looking(source: CompressedRows, products: int, speeds: Coefficients) -> bool:
@@ -48,6 +61,8 @@ def cheapest(matrix: Statistics, products: int, speeds: Coefficients) -> str:
 
 def choose_format(source: CompressedRows, products: int) -> str:
     """Return a format that takes a matrix, and suits so many products. This never calibrates."""
+    if products >= _STENCIL_PRODUCTS and _is_stencil(source):
+        return "dia"
     device = source.values.device
     speeds = store.calibrated(device) or store.built_in(device)
     if not _is_worth_looking(source, products, speeds):

@@ -17,7 +17,7 @@ from lanework.runtime.operation import admit, operation, working_device
 from lanework.sparse.krylov import METHODS
 from lanework.sparse.krylov.convergence import require_float64, require_limits
 from lanework.sparse.matrix import Matrix
-from lanework.sparse.operators import Operator, as_columns, as_operator
+from lanework.sparse.operators import PRODUCTS, Operator, as_columns, as_operator
 from lanework.sparse.preconditioners import PRECONDITIONERS, require_count
 from lanework.sparse.solving.climb import Climb, Goal
 from lanework.sparse.solving.results import Attempt, Solution
@@ -106,7 +106,7 @@ def solve(
     # Given modes, multigrid smooths with blocks of its own, and A is multiplied only a few times.
     has_modes = near_null_space is not None or coordinates is not None
     few = has_modes and isinstance(preconditioner, str) and b.ndim == 1
-    operator = as_operator(A, "A", products=30 if few else 1000)
+    operator = as_operator(A, "A", products=30 if few else PRODUCTS)
     hints = _hints(operator.shape[0], near_null_space, coordinates, block_size)
     system = System(operator, method, preconditioner, hints)
     return _solve_columns(system, b, x0, Goal(rtol, maxiter, progress))
