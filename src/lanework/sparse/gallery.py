@@ -278,7 +278,9 @@ def _materials(
     # The last bits of a power differ between machines, so they are rounded away.
     shares, exponents = np.frexp(contrast ** np.random.default_rng(seed).random(counts))
     boxes: NDArray[np.float64] = np.ldexp(np.round(shares * 2**16), exponents - 16)
-    return boxes[np.ix_(*(np.arange(n) * k // n for n, k in zip(shape, counts, strict=True)))]
+    places = np.ix_(*(np.arange(n) * k // n for n, k in zip(shape, counts, strict=True)))
+    cells: NDArray[np.float64] = boxes[places]
+    return cells
 
 
 def _element_stiffness(ratio: float) -> NDArray[np.float64]:

@@ -90,7 +90,7 @@ def _row_lengths(recipe: Recipe, nodes: int) -> NDArray[np.int64]:
         lengths = mean * (0.5 + luck.random((2, nodes), np.float32).sum(axis=0) / 2)
     if recipe.lengths == "spike":
         lengths[nodes // 3] = nodes // 2
-    return np.rint(lengths).astype(np.int64)
+    return np.array(np.rint(lengths), np.int64)
 
 
 def synthesize(recipe: Recipe, entries: int, device: Device, dtype: DTypeLike) -> CompressedRows:

@@ -88,7 +88,7 @@ def rigid_body_modes(
     if nodes:
         coordinates = transfer.converted(coordinates, modes.dtype)
         low, high = reductions.min(coordinates, 0), reductions.max(coordinates, 0)
-        if not np.isfinite([transfer.read(low), transfer.read(high)]).all():
+        if not all(np.isfinite(transfer.read(corner)).all() for corner in (low, high)):
             raise ValueError("the coordinates hold NaN or infinity")
         _move_rigidly.over(modes.shape)(coordinates, low, high, size, modes)
     return modes
