@@ -50,6 +50,7 @@ _MOST_PADDING = 3
 _ALWAYS_UNROLLED = 16
 # Beyond so many, a loop is as fast and compiles sooner, unless the values can take fewer bytes.
 _MOST_PLAIN = 40
+_STENCIL_PADDING = 1.25
 _INDEX_BYTES = 4
 _CONSTANT, _STORED, _MIRRORED = "csm"
 # The columns of the table that describes each diagonal to a conversion. A number that does not
@@ -236,11 +237,25 @@ def _in_blocks(source: CompressedRows) -> BlockDiagonals:
     return BlockDiagonals(build_lines(source, *plan_lines(source, WARP, depth=1, slope=1)))
 
 
+def as_stencil(matrix: CompressedRows) -> Diagonals | BlockDiagonals | None:
+    """Convert a matrix if its diagonals are so few and so full that no other format is ahead."""
+    if matrix.entries > _MOST_PLAIN * matrix.height:
+        return None
+    found = survey(as_words(matrix))
+    count = len(found.diagonals or ())
+    full = count * matrix.height <= _STENCIL_PADDING * matrix.entries
+    return _converted(matrix, found) if full and 0 < count <= _MOST_PLAIN else None
+
+
 def build_diagonals(matrix: CompressedRows) -> Diagonals | BlockDiagonals:
     """Convert a matrix."""
-    source, dtype = as_words(matrix), matrix.values.dtype
-    found = survey(source)
+    found = survey(as_words(matrix))
     _refuse_padding(matrix, found)
+    return _converted(matrix, found)
+
+
+def _converted(matrix: CompressedRows, found: Survey) -> Diagonals | BlockDiagonals:
+    source, dtype = as_words(matrix), matrix.values.dtype
     if found.diagonals is None or objection(source, found, compact=False):
         return _in_blocks(matrix)
     device, rows, offsets = source.words.device, matrix.height, tuple(found.diagonals)
