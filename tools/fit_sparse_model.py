@@ -16,28 +16,34 @@ from lanework.sparse.model.costs import Coefficients
 from lanework.sparse.model.synthetic import Recipe
 
 
-def more_matrices(count: int, large: int) -> list[tuple[Recipe, int]]:
-    """Return recipes of random kinds, with their sizes."""
-    random, chosen = np.random.default_rng(7), []
+def more_matrices(count: int, large: int, seed: int = 7) -> list[tuple[Recipe, int]]:
+    """Return bands, meshes and graphs of random kinds, with their sizes."""
+    random = np.random.default_rng(seed)
 
-    def one_of(*choices: int) -> int:
-        return int(random.choice(choices))
+    def one_of[T](*choices: T) -> T:
+        return choices[random.integers(len(choices))]
 
-    for number in range(count):
-        lengths = ("varied", "heavy", "varied", "equal", "varied", "heavy")[number % 6]
-        block = one_of(1, 1, 1, 3, 2) if lengths == "varied" else 1
-        length = int(3 * 10 ** random.random()) * block
-        reach = {
-            "equal": 0,
-            "varied": one_of(-1, -1, 10, 30, 100, 1000, 20_000),
-            "heavy": one_of(-1, -1, -1, 2000),
-        }[lengths]
-        clusters = 1 if reach < 0 or length < 5 * block else one_of(1, 3)
-        drift = one_of(0, 0, 500) if lengths == "equal" else 0
-        share = np.exp(random.uniform(-6, 0) if number % 5 < 3 else random.uniform(-0.7, 0.4))
-        recipe = Recipe(length, lengths, reach, clusters, one_of(1, 2, 4, 6), block, drift)
-        chosen.append((recipe, int(large * share)))
-    return chosen
+    def between(low: float, high: float) -> float:
+        return float(np.exp(random.uniform(np.log(low), np.log(high))))
+
+    def band() -> Recipe:
+        return Recipe(int(between(3, 36)), axes=one_of(1, 3, 5, 9), reach=one_of(0, 0, 500))
+
+    def mesh() -> Recipe:
+        length, axes, block = between(2.5, 30), one_of(2, 3), one_of(1, 1, 1, 1, 2, 3, 3)
+        reach = int(np.ceil((one_of(2, 4) * length) ** (1 / axes) / 2 - 0.5))
+        shape = Recipe(length, between(0.1, 0.4), 0, axes, one_of(True, False), reach, block=block)
+        spike = block == 1 and random.random() < 0.2
+        return shape._replace(far=one_of(0, 0, 0, 0, 0.02, 1), spike=spike)
+
+    def graph() -> Recipe:
+        tail, far = between(0.4, 0.85), one_of(1, 1, 1, 0.4, 0.1)
+        shape = Recipe(between(5, 25), between(0.2, 1.2), tail, reach=int(between(50, 3000)))
+        return shape._replace(far=far, skew=one_of(tail, tail, 0), ordered=one_of(True, False))
+
+    kinds = [(mesh, graph, mesh, band, mesh, graph, mesh)[number % 7] for number in range(count)]
+    shares = [(0.001, 0.02), (0.6, 1.6), (0.02, 0.1), (0.6, 1.6), (0.02, 0.4)]
+    return [(kind(), int(large * between(*shares[n % 5]))) for n, kind in enumerate(kinds)]
 
 
 def table(coefficients: Coefficients) -> str:

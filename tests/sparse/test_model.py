@@ -12,8 +12,8 @@ from lanework.runtime.operation import operation
 from lanework.sparse import Matrix, gallery, predict
 from lanework.sparse.compressed import to_scipy
 from lanework.sparse.formats import FORMATS
-from lanework.sparse.model import calibration, choice, prediction, store
-from lanework.sparse.model.costs import Products
+from lanework.sparse.model import calibration, choice, prediction, statistics, store
+from lanework.sparse.model.costs import Products, cheapest
 from lanework.sparse.model.stages import KERNELS, stages_of
 from lanework.sparse.model.statistics import statistics_of
 from lanework.sparse.model.synthetic import Recipe, synthesize
@@ -192,14 +192,14 @@ def test_auto_takes_the_format_with_the_fewest_bytes_if_nothing_else_counts(name
 def test_a_conversion_must_repay_itself(device):
     speeds, matrix = bytes_only(lw.device(device)), describe(MATRICES["band"](), hasty=True)
     speeds.conversions[list(FORMATS).index("csr")] /= 100
-    assert [choice.cheapest(matrix, count, speeds) for count in (10, 100)] == ["csr", "dia"]
+    assert [cheapest(matrix, count, speeds) for count in (10, 100)] == ["csr", "dia"]
 
 
 def test_auto_neither_calibrates_nor_looks_at_a_matrix_where_that_cannot_pay(monkeypatch):
     monkeypatch.setattr(store, "calibrated", lambda device: None)
     monkeypatch.setattr(calibration, "run_trials", pytest.fail)
     assert chosen(MATRICES["band"](), 10**9) in ("dia", "bdia")
-    monkeypatch.setattr(choice, "statistics_of", pytest.fail)
+    monkeypatch.setattr(statistics, "statistics_of", pytest.fail)
     assert chosen(gallery.poisson(8), 1000) == chosen(MATRICES["band"](), 1) == "csr"
 
 
@@ -210,7 +210,7 @@ def test_synthetic_matrices_are_sorted_and_in_range(number, device):
         A = to_scipy(synthesize(recipe, entries, lw.device(device), np.float32))
         A.check_format(full_check=True)
         assert A.has_canonical_format
-    assert 500 < A.nnz < 3000
+    assert 100 < A.nnz < 3000
 
 
 @pytest.mark.large
@@ -234,7 +234,7 @@ def test_a_fit_finds_a_made_up_device_and_foretells_other_matrices(device):
         products = Products([stages_of(t.matrix, (t.format,))[t.format] for t in unseen])
         return np.mean(abs(products.called(speeds) / [t.called for t in unseen] - 1))
 
-    unseen = list(trials([(Recipe(25, "varied", 90), 30_000), (Recipe(7, "equal", 0), 20_000)]))
+    unseen = list(trials([(Recipe(25, 0.2, reach=90), 30_000), (Recipe(7), 20_000)]))
     plan = [(recipe, min(entries, 40_000)) for recipe, entries in calibration.plan(place)]
     fitted = calibration.fit(list(trials(plan)), prior)
     assert mean_error(prior) > 0.2

@@ -35,19 +35,19 @@ _BYTES_PER_ENTRY = 128
 
 _PLAN = (
     # Each size is a share of that of a matrix which is well past the device's caches.
-    (Recipe(5, "equal", 0, 3), (0.0002, 0.03)),
-    (Recipe(19, "equal", 0, 5), (0.1, 1)),
-    (Recipe(12, "equal", 0, drift=700), (0.6,)),
-    (Recipe(3, "varied", 40), (0.002, 0.05)),
-    (Recipe(6, "varied", 12, 3), (0.015, 0.8)),
-    (Recipe(9, "varied", -1), (0.04, 0.7)),
-    (Recipe(18, "varied", 400, skew=3), (0.004, 0.08, 0.8)),
-    (Recipe(36, "varied", 30, 3, block=3), (0.01, 0.5)),
-    (Recipe(64, "varied", 60, 3, block=4), (0.0015, 0.05)),
-    (Recipe(13, "heavy", -1, skew=2), (0.003, 0.05)),
-    (Recipe(20, "heavy", -1, skew=6), (0.06, 0.9)),
-    (Recipe(10, "heavy", 3000, skew=2), (0.02, 0.4)),
-    (Recipe(4, "spike", 20), (0.1,)),
+    (Recipe(5, axes=3), (0.0002, 0.03)),
+    (Recipe(19, axes=5), (0.1, 1)),
+    (Recipe(12, reach=700), (0.7,)),
+    (Recipe(3, 0.3, axes=2, reach=2, curve=True), (0.002, 0.05)),
+    (Recipe(7, 0.2, axes=2, reach=3), (0.015, 1)),
+    (Recipe(9, 0.2, far=1), (0.04, 0.9)),
+    (Recipe(21, 0.2, axes=3, reach=2, curve=True), (0.004, 0.08, 1.1)),
+    (Recipe(12, 0.2, axes=3, reach=2, block=3), (0.01, 1)),
+    (Recipe(18, 0.15, axes=2, reach=3, curve=True, block=4), (0.0015, 0.06)),
+    (Recipe(13, 0.5, 0.6, far=1, skew=0.6), (0.003, 0.05)),
+    (Recipe(20, 0.8, 0.75, far=1, skew=0.75), (0.06, 1.1)),
+    (Recipe(10, 0.4, 0.5, reach=300, far=0.3), (0.02, 0.9)),
+    (Recipe(4, 0.3, reach=20, spike=True), (0.1,)),
 )
 
 

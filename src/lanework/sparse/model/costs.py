@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanework.sparse.formats import FORMATS
-from lanework.sparse.model.stages import CAPACITIES, KERNELS, Stage
+from lanework.sparse.model.stages import CAPACITIES, KERNELS, Stage, stages_of
+from lanework.sparse.model.statistics import Statistics
 
 type Vector = NDArray[np.float64]
 
@@ -158,3 +159,19 @@ class Products:
         recorded = self.recorded(coefficients) if recorded is None else recorded
         host = shared.call + shared.launch * self._launches
         return _norm(1 + shared.asynchrony, host, recorded + shared.gap * self._launches)
+
+
+def cheapest(matrix: Statistics, products: int, speeds: Coefficients) -> str:
+    """Return the format whose conversion and products take the least time.
+
+    A product counts as the mean of its times as ``M @ x`` and in a recorded step.
+    """
+    stages = stages_of(matrix, tuple(FORMATS))
+    candidates = Products(list(stages.values()))
+    recorded = candidates.recorded(speeds)
+    each = ((recorded + candidates.called(speeds, recorded)) / 2).tolist()
+    totals = {
+        format: speeds.conversion(format, matrix.entries, matrix.rows) + products * seconds
+        for format, seconds in zip(stages, each, strict=True)
+    }
+    return min(totals, key=totals.__getitem__)

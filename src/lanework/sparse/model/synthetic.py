@@ -1,116 +1,135 @@
-"""The matrices on which the model is calibrated. Each stresses a few of its terms."""
+"""The matrices on which the model is calibrated: bands, meshes and graphs of random entries."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from lanework.lang import random
+from lanework.lang.function import func
 from lanework.lang.intrinsics import index
 from lanework.lang.types import Array
+from lanework.primitives.scans import cumsum
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
 from lanework.runtime.kernel import kernel
+from lanework.sparse.assembly import assemble
 from lanework.sparse.compressed import CompressedRows, index_type, row_numbers
+
+# A prime beyond any count of nodes, so that multiplying by it permutes them.
+_SHUFFLE = 2_654_435_761
 
 
 class Recipe(NamedTuple):
-    """A kind of matrix, whose rows have about `length` entries.
+    """A kind of matrix. Its nodes draw about `length` neighbours each, of which some coincide.
 
     Attributes
     ----------
-    lengths
-        "equal", "varied" as in a mesh, "heavy" with a power law's tail, or "spike", which is varied
-        but for one row that is nearly full.
+    spread
+        The standard deviation of the logarithm of a node's draws. With 0 the matrix is a band.
+    tail
+        If not 0, the draws follow instead a power law: the k-th greatest is as ``k ** -tail``.
+    axes, curve
+        The nodes fill a grid with so many axes, line by line or along a Z-curve. A band has so many
+        clusters of diagonals instead.
     reach
-        The columns over which a cluster of a row's entries is scattered; with -1, all of them.
-    clusters
-        A row has so many, far apart, as in a stencil.
-    skew
-        The higher this power, the more a cluster's entries crowd at its start.
+        A neighbour is up to so many steps away along each axis. A band moves aside by a column in
+        so many rows.
+    far, skew
+        This share of the neighbours is anywhere, and they follow a power law like `tail`.
+    ordered
+        Whether the nodes with the most draws and the most popular ones come first.
     block
         Entries come in squares of this side.
-    drift
-        If not 0, the band moves aside by a column in so many rows.
+    spike
+        Whether one row is half full.
     """
 
-    length: int
-    lengths: str
-    reach: int
-    clusters: int = 1
-    skew: int = 1
+    length: float
+    spread: float = 0.0
+    tail: float = 0.0
+    axes: int = 1
+    curve: bool = False
+    reach: int = 0
+    far: float = 0.0
+    skew: float = 0.0
+    ordered: bool = False
     block: int = 1
-    drift: int = 0
+    spike: bool = False
 
 
-class _Shape(NamedTuple):
-    """A row's clusters begin `gap` apart, from `slope` times its number."""
-
-    reach: int
-    clusters: int
-    gap: int
-    skew: int
-    block: int
-    slope: int
-    drift: int
-    width: int
+@func
+def _draws(recipe: Recipe, node: int, nodes: int) -> int:
+    luck = random.uniform(1, node, 0, size=2)
+    draws = recipe.length * np.exp(recipe.spread * random.normal(2, node, 0))
+    if recipe.tail:
+        rank = np.float32(node if recipe.ordered else node * _SHUFFLE % nodes) + 1
+        draws *= np.float32(1 - recipe.tail) * (np.float32(nodes) / rank) ** recipe.tail
+    if recipe.spike and node == nodes // 3:
+        return nodes // 2
+    return int(min(draws + luck[0], np.float32(nodes // 2)))
 
 
 @kernel(checked=False)
-def _scatter(shape: _Shape, rows: Array, matrix: CompressedRows) -> None:
-    row = int(rows[index()])
-    start, block = int(matrix.row_starts[row]), shape.block
-    node, k = row // block, (index() - start) // block
-    count = (int(matrix.row_starts[row + 1]) - start) // block
+def _count(recipe: Recipe, nodes: int, lengths: Array) -> None:
+    row = index() - 1
+    lengths[index()] = recipe.block * _draws(recipe, row // recipe.block, nodes) if index() else 0
+
+
+@func
+def _along_curve(node: int, axes: int, axis: int, steps: int) -> int:
+    """Move along an axis, to which one in so many `axes` of a node's bits belong."""
+    mask = (1 << 60) // ((1 << axes) - 1) << axis
+    for _ in range(abs(steps)):
+        moved = (node | ~mask) + 1 if steps > 0 else (node & mask) - 1
+        node = moved & mask | node & ~mask
+    return node
+
+
+@func
+def _neighbour(recipe: Recipe, node: int, k: int, count: int, nodes: int, side: int) -> int:
     luck = random.uniform(0, node, k, size=4)
-    # Each entry has a stratum of its own, so that the columns ascend.
-    cluster = k * shape.clusters // count
-    place = np.float32(k * shape.clusters % count) + luck[0] * np.float32(shape.clusters)
-    share = place = min(place / np.float32(count), np.float32(1))
-    for _ in range(1, shape.skew):
-        share *= place
-    reach = min(shape.reach, shape.width - count)
-    span = (shape.clusters - 1) * shape.gap + reach + count
-    first = min(node * shape.slope + node // shape.drift, shape.width - span)
-    column = first + cluster * shape.gap + min(int(share * np.float32(reach)), reach) + k
-    matrix.columns[index()] = column * block + (index() - start) % block
-    matrix.values[index()] = luck[1] - np.float32(index() % 7) * 0.125
+    if recipe.spread == 0:
+        drift = node // recipe.reach if recipe.reach else 0
+        return node + drift + k - count // 2 + (k * recipe.axes // count - recipe.axes // 2) * side
+    if luck[3] < recipe.far or (recipe.spike and node == nodes // 3):
+        rank = int(luck[0] ** np.float32(1 / (1 - recipe.skew)) * np.float32(nodes))
+        return rank if recipe.ordered else rank * _SHUFFLE % nodes
+    stride = 1
+    for axis, chance in enumerate(luck[:3]):
+        steps = int(chance * np.float32(2 * recipe.reach + 1)) - recipe.reach
+        if axis < recipe.axes:
+            line = node + steps * stride
+            node = _along_curve(node, recipe.axes, axis, steps) if recipe.curve else line
+        stride *= side
+    return node
 
 
-def _row_lengths(recipe: Recipe, nodes: int) -> NDArray[np.int64]:
-    mean, luck = recipe.length / recipe.block, np.random.default_rng(nodes)
-    if recipe.lengths == "equal":
-        lengths = np.full(nodes, mean)
-    elif recipe.lengths == "heavy":
-        lengths = np.minimum(luck.pareto(1.4, nodes) * 0.45 * mean, nodes // 4)
-    else:
-        lengths = mean * (0.5 + luck.random((2, nodes), np.float32).sum(axis=0) / 2)
-    if recipe.lengths == "spike":
-        lengths[nodes // 3] = nodes // 2
-    return np.array(np.rint(lengths), np.int64)
+@kernel(checked=False)
+def _draw(recipe: Recipe, nodes: int, side: int, rows: Array, matrix: CompressedRows) -> None:
+    row, block = int(rows[index()]), recipe.block
+    start, stop = int(matrix.row_starts[row]), int(matrix.row_starts[row + 1])
+    k, within = divmod(index() - start, block)
+    other = _neighbour(recipe, row // block, k, (stop - start) // block, nodes, side)
+    matrix.columns[index()] = min(max(other, 0), nodes - 1) * block + within
+    matrix.values[index()] = random.uniform(3, index(), 0) - np.float32(0.5)
 
 
 def synthesize(recipe: Recipe, entries: int, device: Device, dtype: DTypeLike) -> CompressedRows:
-    """Make a matrix with about so many entries, and random values."""
-    nodes = max(entries // (recipe.length * recipe.block), 8)
-    lengths, everywhere = _row_lengths(recipe, nodes), recipe.reach < 0
-    reach = nodes if everywhere else min(recipe.reach, nodes)
-    gap, drift = reach + int(nodes**0.5), recipe.drift or nodes
-    margin = (recipe.clusters - 1) * gap + reach + 2 * recipe.length + nodes // drift
-    width = max(nodes if everywhere else nodes + margin, int(lengths.max()) + margin - reach)
-    shape = _Shape(
-        reach, recipe.clusters, gap, recipe.skew, recipe.block, int(not everywhere), drift, width
-    )
-    starts = np.concatenate([[0], np.repeat(lengths * recipe.block, recipe.block).cumsum()])
-    count = int(starts[-1])
-    matrix = CompressedRows(
-        transfer.write(starts.astype(index_type(count)), device),
-        Buffer.empty(device, count, index_type(width * recipe.block)),
-        Buffer.empty(device, count, dtype),
-        width * recipe.block,
-    )
-    _scatter.over(count, device=device)(shape, row_numbers(matrix), matrix)
-    return matrix
+    """Make a square matrix with up to about so many entries, and random values."""
+    nodes = max(int(entries / recipe.length / recipe.block**2), 8)
+    size, side = nodes * recipe.block, int(nodes ** (1 / (recipe.axes if recipe.spread else 2)))
+    # One compiled kernel serves all recipes, and a device may lack float64.
+    fractions = ("length", "spread", "tail", "far", "skew")
+    recipe = recipe._replace(**{name: np.float32(getattr(recipe, name)) for name in fractions})
+    lengths = Buffer.empty(device, size + 1, index_type(4 * entries))
+    _count.over(size + 1)(recipe, nodes, lengths)
+    starts = cumsum(lengths, dtype=lengths.dtype, device=device)
+    count = int(transfer.read(starts[-1:])[0])
+    columns, values = (Buffer.empty(device, count, kind) for kind in (index_type(size), dtype))
+    drawn = CompressedRows(starts, columns, values, size)
+    _draw.over(count)(recipe, nodes, side, rows := row_numbers(drawn), drawn)
+    return assemble(rows, columns, values, drawn.shape)[0]
