@@ -5,10 +5,11 @@ orders, graphs, and four banded matrices. The half marked `L` are several times 
 device's last cache.
 
 Lanework runs `M @ x` on `M = lanework.sparse.Matrix(A)`, in the format that it chooses, and
-allocates its result in each call. Banded matrices are also timed as `dia` and `bdia`, and graphs as
-`hyb` and `brcp`. `convert` is the time to make `M` from the CSR matrix on the device, in products,
-and `of CSR` is the size of `M` over that matrix's. The floor counts `x`, the result and the smaller
-of `M` and the CSR matrix, once each. No product reaches it where `x` is read at random.
+allocates its result in each call; `out=` is `M.matvec(x, out=y)`, which like the vendors' libraries
+does not. Banded matrices are also timed as `dia` and `bdia`, and graphs as `hyb` and `brcp`.
+`convert` is the time to make `M` from the CSR matrix on the device, in products, and `of CSR` is
+the size of `M` over that matrix's. The floor counts `x`, the result and the smaller of `M` and the
+CSR matrix, once each. No product reaches it where `x` is read at random.
 
 The peers have their descriptors, work buffers and output made once, and run in the fastest of their
 forms. For cuSPARSE these are both CSR algorithms, with and without preprocessing (`+pre`), both COO
@@ -35,6 +36,7 @@ from benchmarks.harness.timing import Call, Form, Setup, fastest_form, measure
 from benchmarks.inputs import matrices, suite
 
 BESIDE = {"banded": ("dia", "bdia"), "graph": ("hyb", "brcp")}
+INTO = f"{OURS} out="
 
 
 def cases(machine: Machine) -> list[Case]:
@@ -42,6 +44,7 @@ def cases(machine: Machine) -> list[Case]:
 
 
 def targets(machine: Machine) -> list[Target]:
+    into = partial(partial, _over, ours=INTO)
     share = Target(
         "85% of the floor's speed past the cache, in the geometric mean",
         85,
@@ -55,16 +58,19 @@ def targets(machine: Machine) -> list[Target]:
             Target("2x cuSPARSE's best algorithm, in the geometric mean", 2.0, mean=True),
             share,
             Target("no matrix under 0.9x cuSPARSE", 0.9),
+            Target("with `out=`, 2x cuSPARSE in the mean", 2.0, into("cuSPARSE"), mean=True),
+            Target("with `out=`, no matrix under 0.9x cuSPARSE", 0.9, into("cuSPARSE")),
         ]
     return [
         Target("2x SciPy, in the geometric mean", 2.0, partial(_over, "SciPy"), mean=True),
         Target("level with MKL, in the geometric mean", 1.0, partial(_over, "MKL"), mean=True),
+        Target("with `out=`, level with MKL in the mean", 1.0, into("MKL"), mean=True),
     ]
 
 
-def _over(peer: str, row: Row) -> float | None:
-    seconds = row.timings[peer].seconds if peer in row.timings else None
-    return seconds / row.seconds if seconds and row.seconds else None
+def _over(peer: str, row: Row, ours: str = OURS) -> float | None:
+    theirs, own = (row.timings[n].seconds if n in row.timings else None for n in (peer, ours))
+    return theirs / own if theirs and own else None
 
 
 def compare(machine: Machine, sample: suite.Sample) -> Row:
@@ -86,6 +92,10 @@ def compare(machine: Machine, sample: suite.Sample) -> Row:
     def ours(M: Any) -> Call:
         return lambda: M @ x
 
+    def into() -> Call:
+        y = machine.xp.full(A.shape[0], float("nan"))
+        return lambda: M.matvec(x, out=y)
+
     def vendor() -> Form:
         if machine.cuda:
             from benchmarks.peers import cusparse
@@ -96,7 +106,8 @@ def compare(machine: Machine, sample: suite.Sample) -> Row:
         brief = replace(machine, quick=True)  # MKL's forms share their threads, and need no pause.
         return fastest_form(brief, mkl.forms(A, x, machine.threads, sample.block), check)
 
-    contenders: dict[str, Setup] = {name: partial(ours, each) for name, each in held.items()}
+    contenders: dict[str, Setup] = {OURS: partial(ours, held.pop(OURS)), INTO: into}
+    contenders |= {name: partial(ours, each) for name, each in held.items()}
     contenders |= (
         {"cuSPARSE": vendor} if machine.cuda else {"SciPy": partial(ours, A), "MKL": vendor}
     )

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 import lanework as lw
+from lanework import primitives
 from lanework.runtime import transfer
-from lanework.runtime.operation import operation, working_device
-from lanework.runtime.plan import is_frequent, planned
+from lanework.runtime.operation import operation, room_for, working_device
+from lanework.runtime.plan import RUNS_BEFORE_SHORTCUT, is_frequent, planned
+from lanework.runtime.shortcut import RUNS_BEFORE_PREPARING
 from tests.runtime.support import assert_holds
 
 pytestmark = pytest.mark.follows_data
@@ -220,3 +222,107 @@ def test_a_much_repeated_call_still_follows_its_array_and_the_settings(there, mo
 @lw.kernel(checked=False)
 def _negate(x, out):
     out[lw.index()] = -x[lw.index()]
+
+
+@lw.kernel(checked=False)
+def _reverse(x, factor, out):
+    out[lw.index()] = factor * x[len(x) - 1 - lw.index()]
+
+
+@pytest.fixture
+def mirrored(monkeypatch):
+    """A function of two launches, which goes wrong if it writes to its input."""
+
+    @planned
+    @operation
+    def mirrored(x: lw.Array, factor=1, *, out: lw.Array | None = None):
+        mirrored.runs += 1
+        result = room_for(x.shape, x.dtype, out)
+        _negate.over(len(x))(x, result)
+        _reverse.over(len(x))(x, factor, result)
+        return result
+
+    monkeypatch.delenv("LANEWORK_CHECK", raising=False)
+    mirrored.runs = 0
+    return mirrored
+
+
+OFTEN = RUNS_BEFORE_SHORTCUT + 2 * RUNS_BEFORE_PREPARING + 8
+
+
+def test_a_much_repeated_call_tells_its_constants_apart(mirrored, there):
+    x = there([1.0, 2.0])
+    for factor, other in [(2, 3), (0.0, -0.0), (1, 1.5), (True, 2)]:
+        for _ in range(OFTEN):
+            mirrored(x, factor)
+        assert lw.to_numpy(mirrored(x, other)).tobytes() == (other * np.array([2.0, 1])).tobytes()
+        for _ in range(OFTEN):
+            mirrored(x, factor=factor)
+        assert_holds(mirrored(x), [2, 1])
+
+
+def test_results_of_a_much_repeated_call_are_all_its_own(mirrored, there):
+    x, kept = there(np.zeros(3)), {}
+    for k in range(4 * OFTEN):
+        lw.copy(np.arange(3.0) + k, x)
+        result = mirrored(x)
+        if k % 20 == 0 or k > 2 * OFTEN:
+            kept[k] = result
+    assert mirrored.runs == 2
+    for k, result in kept.items():
+        assert_holds(result, [k + 2, k + 1, k])
+
+
+def test_out_takes_the_result_and_may_overlap_the_input(mirrored, there):
+    values = np.arange(24.0)
+    both, apart = there(values.copy()), there(np.zeros(8))
+    for start in (8, 14, 2, 0, 16):
+        for _ in range(OFTEN):
+            assert mirrored(both[8:16], out=apart) is apart
+        assert_holds(apart, values[15:7:-1])
+        mirrored(both[8:16], out=both[start : start + 8])
+        assert_holds(both[start : start + 8], values[15:7:-1])
+        lw.copy(values, both)
+    assert mirrored.runs <= 2 + 3
+
+
+def test_out_may_be_strided_or_on_another_device(mirrored, there):
+    x = there([1.0, 2.0, 3.0])
+    for whole in (there(np.zeros(6)), np.zeros(6)):
+        for _ in range(3):
+            mirrored(x, out=whole[::-2])
+            assert_holds(whole, [0, 1, 0, 2, 0, 3])
+
+
+def test_out_in_a_step(mirrored, there):
+    x, y = there([1.0, 2.0, 3.0]), there(np.zeros(3))
+    with lw.record() as step:
+        mirrored(mirrored(x, 2, out=y), out=x)
+    step.run(3)
+    assert_holds(x, [8, 16, 24])
+
+
+def test_an_out_that_cannot_hold_the_result_is_refused(mirrored):
+    x, out = np.ones(3), np.zeros(3)
+    for _ in range(OFTEN):
+        mirrored(x, out=out)
+    out.flags.writeable = False
+    with pytest.raises(ValueError, match="out is read-only"):
+        mirrored(x, 1, out=out)
+    with pytest.raises(ValueError, match="out is read-only"):
+        mirrored(x, out=out)
+    for wrong in (np.zeros(4), np.zeros(3, np.float32), np.zeros(8)[::2]):
+        with pytest.raises(ValueError, match=r"float64 of shape \(3,\), but out is"):
+            mirrored(x, out=wrong)
+        assert not wrong.any()
+    with pytest.raises(TypeError, match="out must be an array"):
+        mirrored(x, out=[0.0] * 3)
+
+
+def test_much_repeated_library_calls(there, monkeypatch):
+    monkeypatch.delenv("LANEWORK_CHECK", raising=False)
+    x = there(np.zeros(70))
+    for k in range(OFTEN):
+        lw.copy(values := np.roll(np.arange(70.0), k) + k, x)
+        assert lw.to_numpy(primitives.dot(x, x)) == values @ values
+        assert_holds(primitives.cumsum(x), np.cumsum(values))

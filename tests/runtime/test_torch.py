@@ -141,3 +141,17 @@ def test_a_write_is_noticed_although_the_launch_faults(x):
         increment.over((4, 4))(x)
     assert x._version > version
     assert x[0].tolist() == [1, 2, 3, 4]
+
+
+def test_repeated_calls_follow_the_tensor(place):
+    from lanework.primitives import cumsum, sum
+
+    for k in range(5):
+        x = torch.arange(12.0, device=place).reshape(3, 4) + k
+        for view in (x, x.T, torch._neg_view(x)):
+            scanned, total = cumsum(view, axis=1), sum(view)
+            assert scanned.device == total.device == x.device
+            assert scanned.tolist() == view.cumsum(1).tolist()
+            assert total.item() == view.sum().item()
+    with pytest.raises(ValueError, match="no gradient"):
+        sum(x.requires_grad_())

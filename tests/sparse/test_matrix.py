@@ -297,3 +297,20 @@ def test_a_recorded_product_does_not_outlive_an_update(device):
     M.update(np.ones(58))
     with pytest.raises(RuntimeError, match="record the step again"):
         step.run(1)
+
+
+@pytest.mark.parametrize("shape", [(70,), (70, 2)])
+def test_a_product_into_an_array_that_may_be_the_factor(shape, device):
+    A, x = banded(70, 70), np.arange(float(np.prod(shape))).reshape(shape)
+    M, here = Matrix(A, "csr"), lw.to(x.copy(), device)
+    out = lw.zeros(shape, device=device)
+    for _ in range(3):
+        assert M.matvec(here, out=out) is out
+        assert M.matvec(here, out=here) is here
+        x = A @ x
+        assert_same_bits(lw.to_numpy(out), x)
+        assert_same_bits(lw.to_numpy(here), x)
+    with pytest.raises(ValueError, match="but out is float32"):
+        M.matvec(here, out=lw.zeros(shape, "float32", device=device))
+    with pytest.raises(TypeError, match="out is for"):
+        M.matvec(A, out=out)

@@ -31,6 +31,8 @@ PAUSE_SECONDS = 0.05
 """How often a replay comes back to Python."""
 
 Allocate = Callable[[int], tuple[Any, int]]
+Empty = Callable[[], tuple[Any, int]]
+"""Returns a new array, and its address."""
 Wrap = Callable[[Any, int], Any]
 """Makes an array of a handle and an address, or returns None if it cannot."""
 
@@ -119,7 +121,10 @@ class Tuning:
 
 
 class Executable(Protocol):
-    """A compiled program."""
+    """A compiled program.
+
+    It may also have `prepared`, which takes what `launch` does, and returns a quicker call of it.
+    """
 
     def launch(self, faults: int, fields: tuple[Any, ...]) -> None:
         """Queue a launch. `faults` and then `fields` are the struct of `compiler.codegen.abi`."""
@@ -260,6 +265,21 @@ class Device:
     def record(self, launches: Sequence[Launch]) -> Replay:
         """Prepare launches for repeating."""
 
+    def prepare(self, launches: Sequence[Launch]) -> Callable[[], object]:
+        """Return what queues some launches once, as soon as can be. Any thread may call it."""
+        calls = [
+            program.prepared(*rest)
+            if hasattr(program, "prepared")
+            else functools.partial(program.launch, *rest)
+            for program, *rest in launches
+        ]
+
+        def start() -> None:
+            for call in calls:
+                call()
+
+        return calls[0] if len(calls) == 1 else start
+
     @abc.abstractmethod
     def synchronize(self) -> None:
         """Wait for the work of every queue."""
@@ -329,6 +349,10 @@ class Device:
 
     def quick_native(self, like: Buffer) -> Wrap | None:
         """Return a quicker `native` for one layout, in memory that `allocate` gave, if any."""
+        return None
+
+    def quick_empty(self, like: Buffer) -> Empty | None:
+        """Return what makes `native` arrays of one contiguous layout without `allocate`, if any."""
         return None
 
     def __repr__(self) -> str:

@@ -18,7 +18,7 @@ import numpy as np
 
 from lanework.runtime import registry
 from lanework.runtime.buffer import Buffer, Shape, dense_strides
-from lanework.runtime.device import Device
+from lanework.runtime.device import Device, Empty
 
 FIRST_FIELDS: Any = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_size_t))
 """Gives the word after the header of the object whose `id`, in words, is the index."""
@@ -40,15 +40,22 @@ class Library:
 
     # Whether `binder` can read such an array, and a launch needs nothing done around it.
     plain = True
+    # For `shortcut`, what `locate` reads of a plain array, as Python source.
+    layout_attributes: tuple[str, ...] = ("dtype", "shape", "strides", "device")
+    address_source, writable_source = "{}.address", "{}.writable"
 
     def borrow(self, array: Any) -> Buffer:
         """Return an array's memory. Where kernels cannot address that, return a copy."""
         buffer: Buffer = array
         return buffer
 
-    def locate(self, array: Any) -> tuple[Hashable, int]:
-        """Return all that describes a plain array but for its address, and then that."""
+    def locate(self, array: Any) -> tuple[Hashable, int] | None:
+        """Return all that describes an array but for its address, and then that; if it is quick."""
         return (array.device, array.dtype, array.shape, array.strides), array.address
+
+    def allocator(self, like: Buffer) -> Empty | None:
+        """Return what makes new arrays like a contiguous buffer sooner than `hand_over` does."""
+        return None
 
     def dense(self, array: Any) -> tuple[Device, int] | None:
         """Return where a writable, contiguous array is, if it is quickly seen to be one."""
@@ -99,6 +106,9 @@ def _cuda_device(number: int) -> Device:
 
 
 class _NumPy(Library):
+    layout_attributes = ("dtype", "shape", "strides")
+    address_source, writable_source = "first_fields[id({}) >> 3]", "{}.flags.writeable"
+
     def borrow(self, array: Any) -> Buffer:
         if type(array) is not np.ndarray:
             if "numpy.ma" in sys.modules and isinstance(array, np.ma.MaskedArray):
@@ -118,6 +128,9 @@ class _NumPy(Library):
     def locate(self, array: Any) -> tuple[Hashable, int]:
         return (array.dtype, array.shape, array.strides), host_address(array)
 
+    def allocator(self, like: Buffer) -> Empty | None:
+        return like.device.quick_empty(like)
+
     def hand_over(self, buffer: Buffer) -> Any:
         return buffer.device.native(buffer)
 
@@ -130,6 +143,9 @@ class _NumPy(Library):
 
 
 class _CuPy(Library):
+    layout_attributes = ("dtype", "shape", "strides", "data.device_id")
+    address_source, writable_source = "{}.data.ptr", "True"
+
     def borrow(self, array: Any) -> Buffer:
         dtype, memory = array.dtype, array.data
         strides = _element_strides(array, dtype, memory.ptr)
@@ -141,6 +157,9 @@ class _CuPy(Library):
     def locate(self, array: Any) -> tuple[Hashable, int]:
         memory = array.data
         return (memory.device_id, array.dtype, array.shape, array.strides), memory.ptr
+
+    def allocator(self, like: Buffer) -> Empty | None:
+        return like.device.quick_empty(like)
 
     def dense(self, array: Any) -> tuple[Device, int] | None:
         memory = array.data
@@ -177,6 +196,19 @@ class _PyTorch(Library):
             tensor.record_stream(shared)
         shape = tuple(tensor.shape)
         return Buffer(device, tensor, address, shape, tensor.stride(), dtype)
+
+    def locate(self, array: Any) -> tuple[Hashable, int] | None:
+        unusual = array.requires_grad or array.is_nested or array.is_conj() or array.is_neg()
+        if unusual or array.layout is not sys.modules["torch"].strided:
+            return None
+        if self._shared.stream is not None:  # `borrow` tells PyTorch of that stream.
+            return None
+        return (array.device, array.dtype, array.shape, array.stride()), array.data_ptr()
+
+    def allocator(self, like: Buffer) -> Empty | None:
+        torch, shape = sys.modules["torch"], like.shape
+        dtype, place = getattr(torch, like.dtype.name), _torch_place(like.device)
+        return lambda: _empty_tensor(torch, shape, dtype, place)
 
     def hand_over(self, buffer: Buffer) -> Any:
         torch, memory = sys.modules["torch"], buffer.handle
@@ -270,8 +302,12 @@ def _torch_place(device: Device) -> Any:
 
 def _torch_memory(place: Any, nbytes: int) -> tuple[Any, int]:
     torch = sys.modules["torch"]
+    return _empty_tensor(torch, nbytes, torch.uint8, place)
+
+
+def _empty_tensor(torch: Any, shape: int | Shape, dtype: Any, place: Any) -> tuple[Any, int]:
     try:
-        memory = torch.empty(nbytes, dtype=torch.uint8, device=place)
+        memory = torch.empty(shape, dtype=dtype, device=place)
     except torch.cuda.OutOfMemoryError as error:
         raise MemoryError(str(error)) from None
     return memory, memory.data_ptr()
@@ -289,6 +325,9 @@ class _Unordered(Library):
     """A library that knows nothing of our stream, and may use its memory once a call returns."""
 
     plain = False
+
+    def locate(self, array: Any) -> None:
+        return None
 
     @contextlib.contextmanager
     def ordered(self, device: Device, joined: bool) -> Iterator[None]:

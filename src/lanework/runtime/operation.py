@@ -15,7 +15,7 @@ from lanework.lang.errors import ConvergenceError
 from lanework.runtime import transfer
 from lanework.runtime.annotations import annotated
 from lanework.runtime.boundary import Guest, device_of_data, in_order_with
-from lanework.runtime.buffer import Buffer
+from lanework.runtime.buffer import Buffer, Shape
 from lanework.runtime.device import Device
 from lanework.runtime.libraries import CUPY, library_of
 from lanework.runtime.settings import CURRENT, Settings, applied, requested_device
@@ -32,6 +32,9 @@ def operation[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     arrives as a read-only `Buffer` there, as does each of ``*arrays: Array`` that is not a number.
     Buffers in the result, and in its tuples, lists and dataclasses, go back as the kind of the
     first of them.
+
+    A function with one result may have a keyword ``out``, for the user's array that is to hold it.
+    It gets that as a buffer, for `room_for`, or None where the result must be copied to it.
     """
     parameters = inspect.signature(function).parameters
     # What can be given only by keyword has a position that no call reaches.
@@ -40,6 +43,8 @@ def operation[**P, R](function: Callable[P, R]) -> Callable[P, R]:
         for number, (name, parameter) in enumerate(parameters.items())
     }
     arrays = [(n, name) for name, n in positions.items() if name in annotated(function, "Array")]
+    if has_out := ((sys.maxsize, "out") in arrays):
+        arrays.remove((sys.maxsize, "out"))
     starred = [n for n, name in arrays if parameters[name].kind is inspect.Parameter.VAR_POSITIONAL]
     optional = {name for name, each in parameters.items() if "None" in str(each)} | {""}
     device_position = positions.get("device", sys.maxsize)
@@ -58,14 +63,19 @@ def operation[**P, R](function: Callable[P, R]) -> Callable[P, R]:
             elif array is None and position < count and name not in optional and not starred:
                 raise TypeError(f"{name} must be an array, not None")
         named = args[device_position] if device_position < count else kwargs.get("device")
-        device = requested_device(named) or device_of_data(_places(guests, args, kwargs))
+        target = _target(kwargs.pop("out", None)) if has_out else None
+        involved = [*guests, target] if target else guests
+        device = requested_device(named) or device_of_data(_places(involved, args, kwargs))
         model = guests[0] if guests else None
         call = _CALL.set((device, model, outer))
         settings = CURRENT.set(outer.on(device))
         try:
-            with in_order_with(guests):
+            with in_order_with(involved):
                 for number, (holder, key) in enumerate(slots):
                     holder[key] = _read_only(guests[number], device)
+                if target:
+                    inputs = [holder[key] for holder, key in slots]
+                    return _into(target, inputs, functools.partial(function, *positional, **kwargs))
                 try:
                     result = function(*positional, **kwargs)
                 except ConvergenceError as error:
@@ -77,6 +87,42 @@ def operation[**P, R](function: Callable[P, R]) -> Callable[P, R]:
             CURRENT.reset(settings)
 
     return across_boundary
+
+
+def _target(out: Any) -> Guest | None:
+    if out is None:
+        return None
+    if not library_of(out):
+        raise TypeError(f"out must be an array, not a {type(out).__name__}")
+    if not (target := Guest.of(out)).buffer.writable:
+        raise ValueError("out is read-only")
+    return target
+
+
+def _into(target: Guest, inputs: list[Buffer], function: Callable[..., Buffer]) -> Any:
+    """Call a function, and return the user's array with the result in it."""
+    out = target.buffer
+    usable = (
+        out.device is working_device() and out.contiguous and not any(map(out.overlaps, inputs))
+    )
+    if (result := function(out=out if usable else None)) is not out:
+        transfer.copy(result, room_for(result.shape, result.dtype, out))
+    if (step := CURRENT.get().step) is not None:
+        step.involve([], [target])
+    else:
+        target.wrote()
+    return target.array
+
+
+def room_for(shape: Shape, dtype: np.dtype[Any], out: Buffer | None) -> Buffer:
+    """Return where an operation's result goes: its `out`, if it has one."""
+    if out is None:
+        return Buffer.empty(working_device(), shape, dtype)
+    if (out.shape, out.dtype) != (shape, dtype):
+        raise ValueError(
+            f"the result is {dtype} of shape {shape}, but out is {out.dtype} of shape {out.shape}"
+        )
+    return out
 
 
 def _is_number(item: Any) -> bool:

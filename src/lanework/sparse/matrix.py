@@ -18,7 +18,7 @@ from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
 from lanework.runtime.kernel import kernel
 from lanework.runtime.lease import Lease
-from lanework.runtime.operation import admit, operation, working_device
+from lanework.runtime.operation import admit, operation, room_for, working_device
 from lanework.runtime.plan import forget_plans, planned
 from lanework.runtime.settings import CURRENT, use
 from lanework.sparse import updates
@@ -33,7 +33,7 @@ from lanework.sparse.compressed import (
 )
 from lanework.sparse.dense_products import multiply_dense
 from lanework.sparse.formats import FORMATS, Storage, build_storage, storage_bytes
-from lanework.sparse.model.choice import choose_format
+from lanework.sparse.model.choice import convert
 from lanework.sparse.products import multiply
 from lanework.sparse.sources import compressed_rows, take_apart
 from lanework.sparse.sparse_products import sparse_product
@@ -132,9 +132,12 @@ class Matrix(LinearOperator):
             else:
                 source, assembly = take_apart(A)
                 padded = getattr(A, "format", None) in ("bsr", "dia")
-            self.format = choose_format(source, products) if format == "auto" else format
+            if format == "auto":
+                self.format, storage = convert(source, products)
+            else:
+                self.format, storage = format, build_storage(source, format)
             self._pattern = _Pattern(transfer.duplicate(source.row_starts), None, assembly, padded)
-            self._hold(build_storage(source, self.format), source.values.dtype)
+            self._hold(storage, source.values.dtype)
             shape, entries = source.shape, source.entries
         self.nnz: int = entries
         super().__init__(self.dtype, shape)
@@ -169,7 +172,7 @@ class Matrix(LinearOperator):
         return rows
 
     @operation
-    def _times(self, x: Array) -> Array:
+    def _times(self, x: Array, *, out: Array | None = None) -> Array:
         rows, columns = self.shape
         if x.ndim not in (1, 2) or x.shape[0] != columns:
             raise ValueError(f"a matrix of shape {self.shape} cannot multiply the shape {x.shape}")
@@ -180,18 +183,23 @@ class Matrix(LinearOperator):
         dtype = np.promote_types(self.dtype, x.dtype)
         if x.ndim == 2:
             return multiply_dense(self, x, dtype)
-        y = Buffer.empty(x.device, rows, dtype)
+        y = room_for((rows,), dtype, out)
         multiply(self.storage(), transfer.converted(x, x.dtype), y)
         return y
 
     @planned
-    def __matmul__(self, x: Array) -> Any:
-        """Multiply by a vector, a dense matrix, a sparse one or an operator."""
-        if hasattr(x, "nnz"):
-            return self._times_sparse(x)
-        return super().dot(x) if isinstance(x, LinearOperator) else self._times(x)
+    def matvec(self, x: Array, *, out: Array | None = None) -> Any:
+        """Return ``M @ x``, for a vector, a dense matrix, a sparse one or an operator.
 
-    matvec = matmat = _matvec = _matmat = __matmul__  # type: ignore[assignment]
+        A dense result goes to `out`, if that is given. It must have the result's shape and type.
+        """
+        if not (hasattr(x, "nnz") or isinstance(x, LinearOperator)):
+            return self._times(x, out=out)
+        if out is not None:
+            raise TypeError("out is for a product with a dense array")
+        return self._times_sparse(x) if hasattr(x, "nnz") else super().dot(x)
+
+    __matmul__ = matmat = _matvec = _matmat = matvec  # type: ignore[assignment]
 
     def dot(self, x: Any) -> Any:
         """Return ``M @ x``, or for a number, the scaled operator."""
@@ -292,8 +300,7 @@ class Matrix(LinearOperator):
         except ValueError:  # Whether a format fits can depend on the values.
             if self._wanted != "auto" and not self._origin:
                 raise
-            self.format = choose_format(source, self._products)
-            storage = build_storage(source, self.format)
+            self.format, storage = convert(source, self._products)
         self.lease.expired = True
         forget_plans(self)
         self._hold(storage, dtype)

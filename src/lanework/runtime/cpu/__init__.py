@@ -18,11 +18,13 @@ from lanework.lang.types import WARP
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.cpu import host
 from lanework.runtime.cpu.blocks import LEAST_KEPT, Blocks
-from lanework.runtime.device import Device, Executable, Launch, Limits, Replay, Tuning, Wrap
-from lanework.runtime.libraries import host_address
+from lanework.runtime.device import Device, Empty, Executable, Launch, Limits, Replay, Tuning, Wrap
+from lanework.runtime.libraries import FIRST_FIELDS, host_address
 
 # A vector that straddles two cache lines costs two accesses.
 _ALIGNMENT = 64
+# Up to so many bytes, aligning a result would take longer than it saves.
+_MOST_UNALIGNED = 1 << 14
 
 
 class _Exported:
@@ -127,6 +129,16 @@ class CpuDevice(Device):
         return lambda memory, address: np.ndarray(
             shape, dtype, memory, address - host_address(memory), strides
         )
+
+    def quick_empty(self, like: Buffer) -> Empty | None:
+        """Leave a small array to NumPy."""
+        shape, dtype = like.shape, like.dtype
+
+        def empty() -> tuple[Any, int]:
+            array = np.empty(shape, dtype)
+            return array, FIRST_FIELDS[id(array) >> 3]
+
+        return empty if like.nbytes <= _MOST_UNALIGNED else None
 
 
 def count() -> int:

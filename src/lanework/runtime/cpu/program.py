@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import struct
 import time
@@ -58,6 +59,16 @@ class CpuProgram:
             self._run(self._pack_arguments(faults, *fields), 0, units)
         else:
             pool.ready().dispatch(self._pack_job(self._code, self._cost, units, faults, *fields))
+
+    def prepared(self, faults: int, fields: tuple[Any, ...]) -> Callable[[], object]:
+        """Return what does as `launch` does."""
+        if (units := self._units(fields)) <= self._brief_units:
+            arguments = self._pack_arguments(faults, *fields)
+            run = functools.partial(self._run, arguments, 0, units)
+        else:
+            job = self.job(faults, fields)
+            run = lambda: pool.ready().dispatch(job)  # noqa: E731
+        return run
 
 
 class CpuReplay:

@@ -27,6 +27,7 @@ from lanework.runtime.device import (
     Alarm,
     Allocate,
     Device,
+    Empty,
     Executable,
     Launch,
     Limits,
@@ -131,12 +132,16 @@ class CudaDevice(Device):
         """Take the memory from the pool of the library whose stream is in use."""
         if foreign := self.thread.allocate:
             return foreign(nbytes)
-        if self.streams.made and not self.current_stream().ptr:
-            # Any of our streams may still be using the block, and any may be the next to use it.
-            # They all wait for an event on the default stream, and it for them.
-            self.mark()
+        if self.streams.made:
+            self._order_streams()
         memory = cupy.cuda.alloc(nbytes) if self.only_gpu else self.within(cupy.cuda.alloc, nbytes)
         return memory, memory.ptr
+
+    def _order_streams(self) -> None:
+        # Any of our streams may still be using a block of the pool, and any may be the next to use
+        # it. They all wait for an event on the default stream, and it for them.
+        if not self.current_stream().ptr:
+            self.mark()
 
     def allocate_pinned(self, nbytes: int) -> NDArray[np.uint8]:
         """Take page-locked memory, which every GPU can reach."""
@@ -267,11 +272,25 @@ class CudaDevice(Device):
         return cupy.ndarray(buffer.shape, buffer.dtype, memory, strides)
 
     def quick_native(self, like: Buffer) -> Wrap | None:
-        """Return what views the start of a block from CuPy's pool as a contiguous array."""
+        """Return what views a part of a block from CuPy's pool as a contiguous array."""
         shape, dtype, pointer = like.shape, like.dtype, cupy.cuda.MemoryPointer
 
         def wrap(memory: Any, address: int) -> Any:
-            whole = isinstance(memory, pointer) and memory.ptr == address
-            return cupy.ndarray(shape, dtype, memory) if whole else None
+            if not isinstance(memory, pointer):
+                return None
+            offset = address - memory.ptr
+            return cupy.ndarray(shape, dtype, memory + offset if offset else memory)
 
         return wrap if like.contiguous else None
+
+    def quick_empty(self, like: Buffer) -> Empty | None:
+        """Leave it to CuPy."""
+        shape, dtype, made = like.shape, like.dtype, self.streams.made
+
+        def empty() -> tuple[Any, int]:
+            if made:
+                self._order_streams()
+            array = cupy.ndarray(shape, dtype)
+            return array, array.data.ptr
+
+        return empty if self.only_gpu else None

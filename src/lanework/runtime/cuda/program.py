@@ -9,6 +9,7 @@ import math
 import struct
 import threading
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from lanework.compiler.codegen.abi import Interface
@@ -167,3 +168,19 @@ class CudaProgram:
             # The usual case of `device.call`, without its cost.
             if not device.only_gpu or self._launch(config, self._handle, None, extra):
                 device.call("cuLaunchKernelEx", config, self._handle, None, extra)
+
+    def prepared(self, faults: int, fields: tuple[Any, ...]) -> Callable[[], object]:
+        """Return what does as `launch` does, and sooner on the stream that is current now."""
+        (head, trailer), *more = self._packed_parts(fields[1 : self._stop])
+        if more or not self._device.only_gpu:
+            return functools.partial(self.launch, faults, fields)
+        current, staging = self._device.current_stream, Staging()
+        stream, call, handle = current().ptr, self._launch, self._handle
+        self._pack(staging.memory, _CONFIG_AT - 8, head, stream, faults, *fields, trailer)
+
+        def start() -> None:
+            config, extra = staging.pointers
+            if current().ptr != stream or call(config, handle, None, extra):
+                self.launch(faults, fields)
+
+        return start
