@@ -1,5 +1,9 @@
 """Parallel building blocks, with the same bits on every device."""
 
+from lanework.lang.imports import EVERYTHING
+
+__lazy_modules__ = EVERYTHING
+
 from lanework.primitives.cells import CellList, Neighbour, cell_list
 from lanework.primitives.compaction import compact
 from lanework.primitives.distinct import unique

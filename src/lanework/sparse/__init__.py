@@ -1,5 +1,9 @@
 """Sparse matrices and linear solvers."""
 
+from lanework.lang.imports import EVERYTHING
+
+__lazy_modules__ = EVERYTHING
+
 from lanework.sparse import gallery
 from lanework.sparse.eigen.principal import Eigenpair, principal_eigenvector
 from lanework.sparse.kernel_operator import KernelOperator

@@ -22,9 +22,10 @@ from lanework.runtime.kernel import kernel
 from lanework.runtime.operation import admit, call_back, working_device
 from lanework.sparse.compressed import NUMBERS, CompressedRows, main_diagonal
 from lanework.sparse.formats import Finished
-from lanework.sparse.matrix import Matrix
+from lanework.sparse.model.choice import convert
 from lanework.sparse.products import finish_rows, multiply, multiply_then
-from lanework.sparse.sources import compressed_rows
+from lanework.sparse.sources import compressed_rows, is_matrix
+from lanework.sparse.vectors import as_it_is
 
 PRODUCTS = 300
 """What a typical solve takes, and so what a conversion for it must repay."""
@@ -142,30 +143,33 @@ def _invert(diagonal: Array, inverse: Array, varies: Array) -> None:
 class MatrixOperator(Operator):
     """A matrix on the working device, from a `Matrix` or whatever that takes.
 
-    Each of its forms is made when it is first used.
+    Each of its forms is made when it is first used. One that `borrows` may multiply by a user's own
+    arrays, so must not outlive the call.
     """
 
     has_diagonal = True
 
-    def __init__(self, A: Any, products: int = PRODUCTS) -> None:
-        self._source = A if isinstance(A, Matrix) else compressed_rows(A)
-        self._products = products
-        self._derived = A.derived if isinstance(A, Matrix) else {}
-        self.shape = self._source.shape
-        source = self._source
-        self.dtype = source.dtype if isinstance(source, Matrix) else source.values.dtype
+    def __init__(self, A: Any, products: int = PRODUCTS, *, borrows: bool = False) -> None:
+        self._matrix = A if is_matrix(A) else None
+        if self._matrix is None:
+            self.rows = compressed_rows(A)
+            self.shape, self.dtype = self.rows.shape, self.rows.values.dtype
+        else:
+            self.shape, self.dtype = A.shape, A.dtype
+        self._products, self._borrows = products, borrows
+        self._derived = {} if self._matrix is None else A.derived
 
     @functools.cached_property
     def storage(self) -> Any:
         """The matrix in the format that multiplies it."""
-        source = self._source
-        matrix = source if isinstance(source, Matrix) else Matrix(source, products=self._products)
-        return matrix.storage()
+        if self._matrix is not None:
+            return self._matrix.storage()
+        return convert(self.rows, self._products, as_it_is if self._borrows else None)[1]
 
     @functools.cached_property
     def rows(self) -> CompressedRows:
         """The matrix as compressed rows."""
-        return self._source.compressed() if isinstance(self._source, Matrix) else self._source
+        return compressed_rows(self._matrix)
 
     @override
     def prepare(self) -> None:
@@ -272,18 +276,18 @@ class ForeignOperator(Operator):
 
 
 def as_operator(A: Any, name: str, size: int | None = None, products: int = PRODUCTS) -> Operator:
-    """Return a square matrix or operator, which must have `size` rows if that is given."""
+    """Return a square matrix or operator for one call. It must have `size` rows, if given."""
     if isinstance(A, Operator):
         operator = A.placed()
-    elif hasattr(A, "matvec") and not isinstance(A, Matrix):
+    elif hasattr(A, "matvec") and not is_matrix(A):
         operator = ForeignOperator(A)
-    elif callable(A) and not isinstance(A, Matrix):
+    elif callable(A) and not is_matrix(A):
         raise TypeError(
             f"{name} is a function or a kernel; wrap it in a lanework.sparse.KernelOperator or a "
             "scipy.sparse.linalg.LinearOperator"
         )
     else:
-        operator = MatrixOperator(A, products)
+        operator = MatrixOperator(A, products, borrows=True)
     rows = operator.shape[0] if size is None else size
     if operator.shape != (rows, rows):
         wanted = "square" if size is None else f"{size} x {size}"

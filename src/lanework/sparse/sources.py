@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+import sys
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 import scipy.sparse
 
-from lanework.lang import atomic
-from lanework.lang.function import func
+from lanework.lang import atomic, block
+from lanework.lang.intrinsics import thread_index
 from lanework.lang.types import Array
-from lanework.primitives.summation import Summation, Sweep
 from lanework.runtime import transfer
 from lanework.runtime.arrays import to_numpy
 from lanework.runtime.buffer import Buffer
@@ -25,66 +25,38 @@ from lanework.sparse.compressed import (
     row_numbers,
     transposition,
 )
+from lanework.sparse.stretches import over_stretches, own_stretch, raise_flags
 
-_BAD_ROW, _BAD_COLUMN, _LONG_ROW, _ENTRIES, _DESCENTS = range(5)
+if TYPE_CHECKING:
+    from lanework.sparse.matrix import Matrix
+
+_FLAGS, _ENTRIES, _DESCENTS = range(3)
+_BAD_ROW, _BAD_COLUMN, _LONG_ROW = 1, 2, 4
 _SORTED_BY_INSERTION = 64
 
 
-@func
-def _note(notes: Array, which: int, holds: bool) -> None:
-    if holds and not atomic.load(notes, which):
-        atomic.store(notes, which, 1)
-
-
-@func
-def _descent_at_start(row: int, inside: bool, source: CompressedRows, notes: Array) -> Any:
-    starts, columns, descends = source.row_starts, source.columns, False
-    if inside:
-        start, stop = int(starts[row]), int(starts[min(row + 1, len(starts) - 1)])
-        sound = 0 <= start <= stop <= len(columns) and (row > 0 or start == 0)
-        _note(notes, _BAD_ROW, not sound)
-        _note(notes, _LONG_ROW, stop - start > _SORTED_BY_INSERTION)
-        if sound and 0 < start < stop:
-            descends = columns[start] <= columns[start - 1]
-    return (notes.dtype.type(descends),)
-
-
 @kernel(checked=False)
-def _check_rows(sweep: Sweep, source: CompressedRows, notes: Array) -> None:
-    sweep.run(_descent_at_start, source, notes)
-
-
-@func
-def _descent(i: int, inside: bool, source: CompressedRows, entries: int, notes: Array) -> Any:
-    columns, descends = source.columns, False
-    if inside:
+def _inspect(source: CompressedRows, notes: Array) -> None:
+    """Count the columns that do not ascend, less those that begin a row."""
+    starts, columns, flags = source.row_starts, source.columns, np.int32(0)
+    entries, descents = min(max(int(starts[-1]), 0), len(columns)), notes.dtype.type(0)
+    for row in own_stretch(len(starts)):
+        start, stop = int(starts[row]), int(starts[row + 1]) if row + 1 < len(starts) else entries
+        sound = (0 <= start <= stop <= entries) & ((row > 0) | (start == 0))
+        flags |= np.int32(not sound) * _BAD_ROW
+        flags |= np.int32(stop - start > _SORTED_BY_INSERTION) * _LONG_ROW
+        if sound & (0 < start < stop):
+            descents -= columns[start] <= columns[start - 1]
+    for i in own_stretch(entries):
         column = columns[i]
-        _note(notes, _BAD_COLUMN, (i < entries) & ((column < 0) | (int(column) >= source.width)))
-        if i + 1 < len(columns):
-            descends = (i + 1 < entries) & (columns[i + 1] <= column)
-    return (notes.dtype.type(descends),)
-
-
-@kernel(checked=False)
-def _check_columns(sweep: Sweep, source: CompressedRows, notes: Array) -> None:
-    sweep.run(_descent, source, int(source.row_starts[-1]), notes)
-
-
-@kernel(checked=False)
-def _conclude(source: CompressedRows, anywhere: Array, at_starts: Array, notes: Array) -> None:
-    notes[_ENTRIES], notes[_DESCENTS] = source.row_starts[-1], anywhere[0] - at_starts[0]
-
-
-def _inspect(source: CompressedRows) -> list[int]:
-    """Return the notes on a matrix. Its rows are sorted if columns descend only between them."""
-    device, kind = source.columns.device, index_type(source.entries)
-    notes = transfer.zeros(device, _DESCENTS + 1, kind)
-    rows, columns = (Summation(device, len(part), 1, kind) for part in source[:2])
-    rows.launch(_check_rows)(rows.sweep, source, notes)
-    columns.launch(_check_columns)(columns.sweep, source, notes)
-    _conclude.over(1)(source, columns.totals(), rows.totals(), notes)
-    found: list[int] = transfer.read(notes).tolist()
-    return found
+        flags |= np.int32((column < 0) | (int(column) >= source.width)) * _BAD_COLUMN
+        if i + 1 < entries:
+            descents += columns[i + 1] <= column
+    raise_flags(notes, _FLAGS, flags)
+    descents = block.sum(descents)
+    if thread_index() == 0:
+        atomic.add(notes, _DESCENTS, descents)
+        atomic.store(notes, _ENTRIES, entries)
 
 
 def _vector(part: Any) -> Buffer:
@@ -105,14 +77,17 @@ def _checked(
         )
     if row_starts.dtype.kind not in "iu" or columns.dtype.kind not in "iu":
         raise ValueError("a matrix's indptr and indices must be integers")
-    notes = _inspect(CompressedRows(row_starts, columns, None, width))
+    findings = transfer.zeros(columns.device, _DESCENTS + 1, index_type(len(columns)))
+    launch = over_stretches(_inspect, columns.device, max(rows, len(columns)))
+    launch(CompressedRows(row_starts, columns, None, width), findings)
+    notes = transfer.read(findings).tolist()
     entries = notes[_ENTRIES]
-    if notes[_BAD_ROW]:
+    if notes[_FLAGS] & _BAD_ROW:
         raise ValueError(
             "the matrix's indptr must begin at 0, never decrease, and end within its "
             f"{len(columns)} indices"
         )
-    if notes[_BAD_COLUMN]:
+    if notes[_FLAGS] & _BAD_COLUMN:
         found = transfer.read(columns)
         entry = np.argmax((found < 0) | (found >= width))
         row = np.searchsorted(transfer.read(row_starts), entry, "right") - 1
@@ -154,7 +129,7 @@ def take_apart(A: Any) -> tuple[CompressedRows, Assembly | None]:
         source, notes = _checked(A, shape, "row", "column")
         if not notes[_DESCENTS]:
             return source, None
-        if not notes[_LONG_ROW]:
+        if not notes[_FLAGS] & _LONG_ROW:
             return sort_short_rows(source)
         return assemble(row_numbers(source), source.columns, source.values, shape)
     if A.format == "csc":
@@ -174,6 +149,12 @@ def take_apart(A: Any) -> tuple[CompressedRows, Assembly | None]:
     return assemble(rows, columns, values, shape)
 
 
+def is_matrix(A: Any) -> TypeGuard[Matrix]:
+    """Tell a `Matrix` without importing its base class, which brings all of SciPy's solvers."""
+    module = sys.modules.get("lanework.sparse.matrix")
+    return isinstance(A, getattr(module, "Matrix", ()))
+
+
 def compressed_rows(A: Any) -> CompressedRows:
-    """Check a SciPy or CuPy matrix, or a dense one, and bring it to the working device."""
-    return take_apart(A)[0]
+    """Check a `Matrix` or whatever that takes, and bring it to the working device."""
+    return A.compressed() if is_matrix(A) else take_apart(A)[0]

@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
+import enum
+import math
 from typing import Any
 
 import numpy as np
 
 from lanework.lang.errors import DeviceError
 from lanework.lang.function import func
-from lanework.lang.types import Scalar
+from lanework.lang.types import Array, Scalar
+from lanework.linalg.scalars import largest_part
 from lanework.runtime import transfer
 from lanework.runtime.boundary import Guest
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
+from lanework.runtime.kernel import kernel
 from lanework.runtime.libraries import library_of
 from lanework.runtime.operation import working_device
 from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.formats import Storage, build_storage
 from lanework.sparse.formats.csr import tiled
 from lanework.sparse.model.choice import choose_format
+from lanework.sparse.stretches import over_stretches, own_stretch, raise_flags
 
 ROUNDING = 2.0**-53
 """The greatest relative error of one operation in float64."""
+
+MODERATE = 2.0**24
+"""A value is extreme unless it is 0, or within this factor of 1."""
 
 
 def require_float64(name: str) -> None:
@@ -54,6 +62,49 @@ def converted(source: CompressedRows, products: int) -> Storage | None:
 def in_few_types(values: Buffer) -> Buffer:
     """Return booleans and narrow integers as float32, since each type compiles its own kernels."""
     return transfer.converted(values, np.float32) if values.dtype.itemsize < 4 else values
+
+
+class Seen(enum.IntEnum):
+    """The bits of what `survey_values` returns: what some value is."""
+
+    NOT_FINITE = 1
+    NEGATIVE_OR_COMPLEX = 2
+    ZERO = 4
+    UNEQUAL = 8
+    NOT_SMALL_AND_WHOLE = 16
+    EXTREME = 32
+
+
+@func
+def _flags(stored: Scalar, small: Scalar) -> Scalar:
+    value = np.complex128(stored) if stored.dtype.kind == "c" else np.float64(stored)
+    size = largest_part(value)
+    return (
+        np.int32((value != value) | (size == math.inf)) * Seen.NOT_FINITE
+        | np.int32((value.real < 0) | (value.imag != 0)) * Seen.NEGATIVE_OR_COMPLEX
+        | np.int32(size == 0) * Seen.ZERO
+        | np.int32((size != math.floor(size)) | (size > small)) * Seen.NOT_SMALL_AND_WHOLE
+        | np.int32((size > MODERATE) | ((size > 0) & (size < 1 / MODERATE))) * Seen.EXTREME
+    )
+
+
+@kernel(checked=False)
+def _survey(values: Array, small: Scalar, seen: Array) -> None:
+    first = values[0]
+    flags = _flags(first, small)
+    for i in own_stretch(len(values)):
+        if values[i] != first:
+            flags |= _flags(values[i], small) | Seen.UNEQUAL
+    raise_flags(seen, 0, flags)
+
+
+def survey_values(values: Buffer, small: float = MODERATE) -> int:
+    """Return the bits of `Seen` that hold for some of a vector's values."""
+    if not len(values):
+        return 0
+    seen = transfer.zeros(values.device, 1, np.int32)
+    over_stretches(_survey, seen.device, len(values))(in_few_types(values), np.float64(small), seen)
+    return int(transfer.read(seen)[0])
 
 
 def with_one_value(source: CompressedRows, value: Buffer) -> CompressedRows:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+# Few matrices need these, which bring SciPy's graph algorithms.
+__lazy_modules__ = ["lanework.sparse.eigen.balancing", "lanework.sparse.eigen.components"]
+
 import dataclasses
 import functools
 import math
@@ -23,7 +26,7 @@ from lanework.sparse.eigen.arnoldi import Arnoldi
 from lanework.sparse.eigen.balancing import balanced, restored
 from lanework.sparse.eigen.components import Components
 from lanework.sparse.eigen.lanczos import Lanczos
-from lanework.sparse.eigen.scaling import Scaled, is_plainly_unsymmetric, moderating_factor, survey
+from lanework.sparse.eigen.scaling import Scaled, is_plainly_unsymmetric, survey
 from lanework.sparse.eigen.search import Estimate, Problem, Search, parts_of_vector
 from lanework.sparse.operators import MatrixOperator, Operator, as_operator, widened
 from lanework.sparse.sources import compressed_rows
@@ -184,7 +187,7 @@ class _Task:
         nonnegative = bool(values and values.nonnegative)
         self._start = unit_vectors.starting_vector(size, self._dtype, nonnegative)
         values = values or survey(unit_vectors.product(A, self._start))
-        self.factor, faster = moderating_factor(values.greatest), None
+        self.factor, faster = values.factor, None
         if isinstance(given, CompressedRows) and isinstance(A, MatrixOperator):
             lean = with_one_value(given, given.values) if values.equal else given
             A.storage, faster = as_it_is(lean), functools.partial(self._converted, lean)

@@ -18,7 +18,7 @@ from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.operators import Operator
-from lanework.sparse.vectors import in_few_types
+from lanework.sparse.vectors import Seen, in_few_types, survey_values
 
 # Within so many powers of two, no square of a product or of its rounding errors leaves the range.
 _MODERATE = 100
@@ -26,30 +26,29 @@ _SAMPLE = 128
 
 
 class Survey(NamedTuple):
-    """The greatest magnitude of a part, and whether all values are at least 0, and all equal."""
+    """The factor for `Scaled`, or 1; and whether all values are at least 0, and all equal."""
 
-    greatest: float
+    factor: float
     nonnegative: bool
     equal: bool
 
 
 @func
-def _extremes(stored: Scalar) -> tuple[Scalar, Scalar]:
-    """Return a magnitude, and how far below zero the value is. One that is not real is far."""
-    value = np.complex128(stored) if stored.dtype.kind == "c" else np.float64(stored)
-    size = largest_part(value) if value == value else math.inf
-    return size, -value.real if value.imag == 0 else math.inf
+def _size(stored: Scalar) -> Scalar:
+    return largest_part(np.complex128(stored) if stored.dtype.kind == "c" else np.float64(stored))
 
 
 def survey(values: Buffer) -> Survey:
     """Look at some values, and refuse any that is not finite."""
-    if not len(values):
-        return Survey(0.0, True, False)
-    found = map_reduce(_extremes, (np.maximum, np.maximum), in_few_types(values))
-    greatest, below = (float(transfer.read(each)) for each in found)
-    if greatest == math.inf:
+    seen, factor = survey_values(values), 1.0
+    if seen & Seen.NOT_FINITE:
         raise ValueError("A holds NaN or infinity")
-    return Survey(greatest, below <= 0, greatest == -below)
+    if seen & Seen.EXTREME:
+        greatest = transfer.read(map_reduce(_size, np.maximum, in_few_types(values)))
+        exponent = math.frexp(greatest)[1]
+        factor = math.ldexp(1.0, -exponent // 2) if abs(exponent) > _MODERATE else 1.0
+    equal = len(values) > 0 and not seen & Seen.UNEQUAL
+    return Survey(factor, not seen & Seen.NEGATIVE_OR_COMPLEX, equal)
 
 
 @kernel(checked=False)
@@ -93,9 +92,3 @@ class Scaled(Operator):
         _scale.over(len(x))(x, self.factor, smaller)
         self._A.apply(smaller, y)
         _scale.over(len(y))(y, self.factor, y)
-
-
-def moderating_factor(greatest: float) -> float:
-    """Return the factor for `Scaled` that brings a magnitude near 1, or 1 if it is near enough."""
-    exponent = math.frexp(greatest)[1]
-    return math.ldexp(1.0, -exponent // 2) if abs(exponent) > _MODERATE else 1.0

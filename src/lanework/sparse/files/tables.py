@@ -5,8 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.io
-import scipy.sparse
 from numpy.typing import NDArray
 
 from lanework.sparse.matrix_market import read_matrix_market
@@ -150,7 +148,9 @@ def write_vector(path: FilePath, vector: NDArray[Any]) -> None:
             return
         table = _dense(vector[:, None] if vector.ndim == 1 else vector)
         if suffix == ".mtx":
-            scipy.io.mmwrite(file, table, symmetry="general")
+            from scipy.io import mmwrite
+
+            mmwrite(file, table, symmetry="general")
             return
         # The "#" keeps the point of a whole number, without which "1,5" would be ambiguous.
         cell = "%.17g" if table.shape[1] == 1 else "%#.17g"

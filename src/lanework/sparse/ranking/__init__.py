@@ -15,7 +15,6 @@ from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
 from lanework.runtime.operation import operation, working_device
-from lanework.sparse.matrix import Matrix
 from lanework.sparse.ranking.distributions import added_up, as_distribution
 from lanework.sparse.ranking.iteration import LEAST_TOLERANCE, Iteration, Stop
 from lanework.sparse.ranking.links import links_of
@@ -94,7 +93,7 @@ def pagerank(
     if operator.index(maxiter) < 1:
         raise ValueError(f"maxiter must be at least 1, not {maxiter}")
     require_float64("pagerank")
-    source = A.compressed() if isinstance(A, Matrix) else compressed_rows(A)
+    source = compressed_rows(A)
     if source.height != source.width:
         raise ValueError(f"a graph's matrix must be square, but its shape is {source.shape}")
     jumps = as_distribution(personalization, source.height)

@@ -16,13 +16,13 @@ from lanework.runtime.device import Device
 from lanework.runtime.operation import admit, operation, working_device
 from lanework.sparse.krylov import METHODS
 from lanework.sparse.krylov.convergence import require_float64, require_limits
-from lanework.sparse.matrix import Matrix
 from lanework.sparse.operators import PRODUCTS, Operator, as_columns, as_operator
 from lanework.sparse.preconditioners import PRECONDITIONERS, require_count
 from lanework.sparse.solving.climb import Climb, Goal
 from lanework.sparse.solving.results import Attempt, Solution
 from lanework.sparse.solving.strategy import Plan
 from lanework.sparse.solving.system import System
+from lanework.sparse.sources import is_matrix
 
 
 @operation
@@ -159,10 +159,14 @@ class Solver:
         block_size: int | None = None,
         device: str | Device | None = None,
     ) -> None:
-        self._choices = method, _checked_choices(method, preconditioner)
+        preconditioner = _checked_choices(method, preconditioner)
         require_limits(maxiter, rtol=rtol)
         self.rtol, self.maxiter, self.device = rtol, maxiter, working_device()
-        self.A = A if hasattr(A, "matvec") or callable(A) else Matrix(A)
+        self.A = _owned(A)
+        self._choices = (
+            method,
+            preconditioner if isinstance(preconditioner, str) else _owned(preconditioner),
+        )
         operator = as_operator(self.A, "A")
         self.shape = operator.shape
         self._hints = _hints(self.shape[0], near_null_space, coordinates, block_size)
@@ -170,7 +174,7 @@ class Solver:
 
     def _set_up(self, operator: Operator, proven: Plan | None) -> None:
         self._system = system = System(operator, *self._choices, self._hints)
-        self._lease = self.A.lease if isinstance(self.A, Matrix) else None
+        self._lease = self.A.lease if is_matrix(self.A) else None
         if self._lease:
             system.proven = proven if proven in system.plans else None
             system.prepare()
@@ -200,7 +204,7 @@ class Solver:
 
     def update(self, values: Any) -> None:
         """Give the matrix new values, as `Matrix.update` does. The next solve sets up again."""
-        if not isinstance(self.A, Matrix):
+        if not is_matrix(self.A):
             raise TypeError("this solver has an operator, whose values cannot be updated")
         self.A.update(values)
 
@@ -210,6 +214,13 @@ class Solver:
         rows, shown = self.shape[0], f"\n{built!r}" if isinstance(built, Operator) else ""
         name = name if isinstance(name, str) else "given"
         return f"<Solver of {rows} unknowns on {self.device.name}: {method} with {name}>{shown}"
+
+
+def _owned(A: Any) -> Any:
+    """Return an operator as it is, and a copy of another library's matrix."""
+    from lanework.sparse.matrix import Matrix
+
+    return A if hasattr(A, "matvec") or callable(A) else Matrix(A)
 
 
 def _checked_choices(method: str, preconditioner: Any) -> Any:
