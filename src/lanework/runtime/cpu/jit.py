@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import llvmlite
 import llvmlite.binding as llvm
 
-from lanework.compiler.codegen.llvm import Processor
+from lanework.compiler.codegen.llvm import PACKABLE, Processor
 from lanework.runtime.cache import cached
 
 _LIBRARY_NUMBERS = itertools.count()
@@ -56,11 +56,11 @@ def _machine(target: Target) -> Any:
 
 
 def optimized(source: str, target: Target, scalar: bool = False) -> Any:
-    """Return a module after LLVM's passes: all of ``-O3`` or ``-O2``, if the code is `scalar`."""
+    """Return a module after LLVM's passes: all of ``-O3`` or ``-O2`` if `scalar` or packable."""
     machine, module = _machine(target), llvm.parse_assembly(source)
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
-    if scalar:
+    if scalar or source.startswith(PACKABLE):
         options = llvm.create_pipeline_tuning_options(3 if len(source) < _LONG_SOURCE else 2)
         options.slp_vectorization = True
         builder = llvm.create_pass_builder(machine, options)

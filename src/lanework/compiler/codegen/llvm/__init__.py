@@ -5,7 +5,7 @@ unit is a block, or in a launch by ``over`` a warp of the last axis. In ``@cost`
 the time of a unit, beside the least time for which a call is worth making.
 """
 
-from lanework.compiler.codegen.llvm.entry import emit_llvm
+from lanework.compiler.codegen.llvm.entry import PACKABLE, emit_llvm
 from lanework.compiler.codegen.llvm.processor import Processor
 
-__all__ = ["Processor", "emit_llvm"]
+__all__ = ["PACKABLE", "Processor", "emit_llvm"]

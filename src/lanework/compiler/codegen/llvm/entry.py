@@ -23,6 +23,10 @@ from lanework.lang.types import WARP
 # The least work, in ns, that is worth a call.
 _GRAIN = 2000.0
 
+PACKABLE = "; packable\n"
+"""Begins a module of scalar code that keeps several sums at once, which LLVM may make vectors."""
+_LEAST_SUMS = 8
+
 _FIRST, _STOP = Ref("i64", 0, "%first"), Ref("i64", 0, "%stop")
 
 
@@ -42,7 +46,12 @@ def emit_llvm(lowered: Lowered, processor: Processor) -> str:
     close_tallies(entry.warp, _FIRST)
     grain = grain_of(entry.warp) if entry.warp.tallies else _GRAIN
     code = entry.code.finish("void @run(ptr noalias %arguments, i64 %first, i64 %stop)")
-    return f"@cost = global [2 x double] [double 0.0, double {grain}]\n{code}"
+    heading = PACKABLE if lanes == 1 and any(map(_has_sums, lowered.program.find("loop"))) else ""
+    return f"{heading}@cost = global [2 x double] [double 0.0, double {grain}]\n{code}"
+
+
+def _has_sums(loop: Op) -> bool:
+    return sum(value.dtype.kind == "f" for value in loop.variables) >= _LEAST_SUMS
 
 
 class _Entry:
