@@ -15,7 +15,8 @@ def add_lines(weights, picks, x, out):
         out[k] = totals[k]
 
 
-def test_eight_sums_are_added_as_vectors():
+def test_eight_sums_are_added_as_vectors(monkeypatch):
+    monkeypatch.delenv("LANEWORK_CHECK", raising=False)
     rng, out = np.random.default_rng(0), np.empty(8)
     weights, picks, x = rng.standard_normal(80), rng.integers(0, 9, 80), rng.standard_normal(9)
     launch = add_lines.blocks(1, 1, device="cpu")
