@@ -196,3 +196,15 @@ def test_weights_of_nodes(read, tmp_path):
         path.write_text(text)
         with pytest.raises(ValueError, match=f"line 2: .*{cause}"):
             read_node_weights(path, graph)
+
+
+@pytest.mark.parametrize("separator", ["\t", ",", " "])
+def test_odd_lines_among_many_names_are_read_alike_by_the_short_cut(read, separator):
+    random = np.random.default_rng(ord(separator))
+    odd = ["", "# a remark", "% a b 1", '"n1" n2 1', "n3 n4 2.5e0\r", "é\N{NO-BREAK SPACE} n5 1"]
+    lines = [f"n{a} n{b} {a / 8}" for a, b in random.integers(0, 300, (400, 2))]
+    for place, line in zip(random.integers(250, 400, len(odd)), odd, strict=True):
+        lines.insert(place, line)
+    graph = read("\n".join(lines).replace(" ", separator))
+    assert graph.edges == 403
+    assert "é" in graph.nodes

@@ -4,6 +4,8 @@ Each subcommand is a module that parses, calls the library and prints. It import
 its functions, so that ``--help`` and a mistyped option answer at once.
 """
 
+import atexit
+import gc
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -13,6 +15,8 @@ from lanework.cli import devices, pagerank, solve, spmv
 from lanework.cli.errors import exit_status
 
 __all__ = ["app", "main"]
+
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 app = typer.Typer(
     add_completion=False,
@@ -42,5 +46,9 @@ def _lanework(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, by default the process's own, and return its exit status."""
+    if arguments is None:
+        # Imports make many objects and little garbage. Nor need the last collection look at them.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     command = typer.main.get_command(app)
     return exit_status(lambda: command.main(arguments, "lanework", standalone_mode=False))

@@ -28,7 +28,7 @@ _DECLINED = -1
 
 
 @functools.cache
-def _powers_of_ten() -> NDArray[np.uint64]:
+def powers_of_ten() -> NDArray[np.uint64]:
     """Return for each power its first 128 bits, rounded down, and its biased binary exponent."""
     table = []
     for power in range(_LEAST_POWER, _MOST_POWER + 1):
@@ -103,7 +103,7 @@ def _more_digits(text: Array, at: int, digits: Scalar) -> tuple[Scalar, int, int
 
 
 @func
-def _real_number(text: Array, start: int, powers: Array) -> tuple[int, int]:
+def real_number(text: Array, start: int, powers: Array) -> tuple[int, int]:
     """Return a float's bits and where it ends."""
     negative = text[start] == _MINUS
     first = start + int(negative | (text[start] == _PLUS))
@@ -130,7 +130,8 @@ def _real_number(text: Array, start: int, powers: Array) -> tuple[int, int]:
 
 
 @func
-def _after_blanks(text: Array, at: int) -> int:
+def after_blanks(text: Array, at: int) -> int:
+    """Return where the spaces and tabs end."""
     while text[at] == _SPACE or text[at] == _TAB:
         at += 1
     return at
@@ -141,20 +142,20 @@ def _after_blanks(text: Array, at: int) -> int:
 def _parse(text: Array, wholes: int, separator: int, powers: Array, table: Array) -> int:
     at, rows = 0, 0
     while at < len(text):
-        at = _after_blanks(text, at)
+        at = after_blanks(text, at)
         if text[at] != _NEWLINE and text[at] != _RETURN:
             for column in range(table.shape[1]):
                 if column < wholes:
                     table[rows, column], end = _whole_number(text, at)
                 else:
-                    table[rows, column], end = _real_number(text, at, powers)
+                    table[rows, column], end = real_number(text, at, powers)
                 if end == _DECLINED:
                     return _DECLINED
-                at = _after_blanks(text, end)
+                at = after_blanks(text, end)
                 if column + 1 < table.shape[1]:
                     if text[at] != separator if separator else at == end:
                         return _DECLINED
-                    at = _after_blanks(text, at + 1) if separator else at
+                    at = after_blanks(text, at + 1) if separator else at
             rows += 1
         at += int(text[at] == _RETURN)
         if text[at] != _NEWLINE:
@@ -176,5 +177,5 @@ def parse_plain(
     characters = np.frombuffer(text, np.uint8)
     lines = int(np.count_nonzero(characters == _NEWLINE))
     table = np.empty((lines, wholes + reals), np.int64)
-    rows = _parse(characters, wholes, ord(separator or "\0"), _powers_of_ten(), table)
+    rows = _parse(characters, wholes, ord(separator or "\0"), powers_of_ten(), table)
     return None if rows == _DECLINED else (table[:rows], lines)

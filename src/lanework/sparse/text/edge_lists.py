@@ -4,6 +4,7 @@ A node's name is text, so ``007`` is not ``7`` and ``NA`` is not missing. Only i
 integer, without leading zeros, are the nodes numbers.
 """
 
+import array
 import collections
 import contextlib
 import csv
@@ -32,6 +33,7 @@ _LARGE_BYTES = 1 << 20
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 # As a data frame or numpy.savetxt writes integers below 10^15.
 _WHOLE_FLOAT = re.compile(r"(0|-?[1-9][0-9]{0,14})(\.0+)?|-?[0-9]\.[0-9]+e\+(0[0-9]|1[0-4])")
+_WIDE_BLANK = re.compile(r"[^\S\x00-\x7f]")
 _NODE_AND_WEIGHT = re.compile(r'("(?:[^"]|"")*"|.*?)\s*[\s,;|]\s*([^\s,;|]+)')
 
 
@@ -61,7 +63,7 @@ def read_edge_list(
             start, _remark(path, start[0][0]), separator, header, columns, weighted
         )
         large = Path(path).stat().st_size >= _LARGE_BYTES
-        edges = (large and _read_plain(path, layout)) or _read_named(path, layout)
+        edges = (large and _read_plain(path, layout)) or _read_named(path, layout, large)
         if header is None and not layout.header:
             _check_first_edge(path, edges, layout)
     if edges.weights is not None and not layout.header and columns is None:
@@ -182,11 +184,16 @@ def _weight(cell: str) -> float:
     return float(weight)
 
 
+def _may_have_remarks(piece: bytes) -> bool:
+    """Say whether some lines may have comments or attributes."""
+    if (b"%" in piece or b"//" in piece) and re.search(rb"(^|[\r\n])[ \t]*(%|//)", piece):
+        return True
+    return b"#" in piece or b"{" in piece
+
+
 def _columns_at_once(piece: bytes, lines: list[str], layout: Layout) -> list[Any] | None:
     """Return the columns of regular lines, with no loop in Python. Otherwise return None."""
-    if (b"%" in piece or b"//" in piece) and re.search(rb"(^|[\r\n])[ \t]*(%|//)", piece):
-        return None
-    if b"#" in piece or b"{" in piece or len(layout.separator) > 1:
+    if _may_have_remarks(piece) or len(layout.separator) > 1:
         return None
     if layout.separator == " " and b'"' in piece:
         return None
@@ -238,10 +245,51 @@ def _columns_by_line(lines: Iterable[tuple[int, str]], layout: Layout) -> list[A
     return [[edge[k] for edge in edges] for k in range(len(layout.columns))]
 
 
-def _read_named(path: FilePath, layout: Layout) -> Edges:
+class _ShortCut:
+    """Reads pieces by serial code, and gives their names the `numbers` that other pieces use."""
+
+    def __init__(self, layout: Layout, numbers: dict[str, int]) -> None:
+        from lanework.sparse.text.names import Names
+
+        self._layout, self._numbers, self._names = layout, numbers, Names()
+        self._known = array.array("q")
+        self._usable = len(layout.separator.encode()) == 1
+
+    def read(self, piece: bytes) -> tuple[NDArray[np.int64], list[Any]] | None:
+        layout, cut = (
+            self._layout,
+            None if self._layout.separator == " " else self._layout.separator,
+        )
+        if not self._usable or b'"' in piece or _may_have_remarks(piece):
+            return None
+        width = len(piece[: piece.find(b"\n")].decode(errors="replace").split(cut))
+        if not max(layout.columns) < width <= (layout.widest or width) or (
+            cut is None
+            and not piece.isascii()
+            and _WIDE_BLANK.search(piece.decode(errors="replace"))
+        ):
+            return None
+        if not (found := self._names.read(piece, ord(layout.separator), width, layout.columns)):
+            return None
+        names = list(map(str.strip, lines_of(found[2])))
+        self._usable = all(names) and set(layout.header).isdisjoint(names)
+        if not self._usable:
+            return None
+        self._known.extend(map(self._numbers.__getitem__, names))
+        return np.frombuffer(self._known, np.int64)[found[0]], found[1]
+
+
+def _read_named(path: FilePath, layout: Layout, large: bool) -> Edges:
     numbers: dict[str, int] = collections.defaultdict(itertools.count().__next__)
-    line, ends, weights = layout.first_line, [], []
+    line, short_cut = layout.first_line, _ShortCut(layout, numbers) if large else None
+    ends: list[Any] = []
+    weights: list[Any] = []
     for piece in _body(path, line):
+        if short_cut and (found := short_cut.read(piece)):
+            ends.append(found[0])
+            weights += found[1]
+            line += found[0].shape[1]
+            continue
         lines = lines_of(piece)
         columns = _columns_at_once(piece, lines, layout)
         if columns is None or (layout.header and layout.header[layout.columns[0]] in columns[0]):

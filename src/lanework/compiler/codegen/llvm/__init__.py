@@ -5,6 +5,8 @@ unit is a block, or in a launch by ``over`` a warp of the last axis. In ``@cost`
 the time of a unit, beside the least time for which a call is worth making.
 """
 
+__lazy_modules__ = ["lanework.compiler.codegen.llvm.entry"]
+
 from lanework.compiler.codegen.llvm.entry import PACKABLE, emit_llvm
 from lanework.compiler.codegen.llvm.processor import Processor
 
