@@ -87,12 +87,16 @@ class Eigenpair:
 
 
 class _Found(NamedTuple):
-    """A measured pair, and why it is no answer if it is none."""
+    """A measured pair, and why it is no answer if it is none.
+
+    It is `doubtful` if no residual, however small, would make it one.
+    """
 
     value: complex
     vector: Buffer
     residual: float
     failure: str | None
+    doubtful: bool = False
 
 
 @operation
@@ -289,7 +293,7 @@ class _Task:
             residual = max(closer.residual, other.residual, ROUNDING)
             if residual <= overlap * math.sqrt(max(problem.tol, _LEAST_DOUBT)):
                 return closer._replace(failure=None) if closer.residual <= problem.tol else found
-        return found._replace(failure=_ILL_CONDITIONED)
+        return found._replace(failure=_ILL_CONDITIONED, doubtful=True)
 
     def _as_start(self, x: Buffer) -> Buffer:
         """A complex vector's real part spans the same space under a real matrix."""
@@ -306,8 +310,8 @@ class _Task:
         x = restored(transfer.read(found.vector), exponents)
         unit, ratio = self._unit(transfer.write(x, working_device())), self.factor / task.factor
         value, residual = unit_vectors.measured(problem.A, unit, found.value * ratio * ratio)
-        if found.failure and (found.residual > problem.tol or found.failure == _ILL_CONDITIONED):
-            return _Found(value, unit, residual, found.failure)
+        if found.failure and (found.residual > problem.tol or found.doubtful):
+            return found._replace(value=value, vector=unit, residual=residual)
         if residual <= problem.tol:
             return _Found(value, unit, residual, None)
         return self._finish(problem, Arnoldi(problem, self._as_start(unit), value), value)

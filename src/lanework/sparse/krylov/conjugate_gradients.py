@@ -25,6 +25,7 @@ from lanework.sparse.krylov.recurrence import (
     NOTES,
     OWN,
     UNSCALE,
+    Indefinite,
     Recurrence,
     Stop,
     conclude,
@@ -125,9 +126,9 @@ class ConjugateGradients(Recurrence):
 
     @property
     @override
-    def flaw(self) -> str | None:
+    def indefinite(self) -> Indefinite | None:
         both = self._scalars[NOTES] == _SEEN_POSITIVE | _SEEN_NEGATIVE
-        return "the matrix is indefinite or singular" if both else None
+        return Indefinite.MATRIX if both else None
 
     @override
     def _begin(self) -> None:

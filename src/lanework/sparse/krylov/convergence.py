@@ -128,7 +128,7 @@ class Driver:
 
     def find_flaw(self) -> str | None:
         """Say how the system is known to be unfit for the method."""
-        return self.asymmetry or self.recurrence.flaw
+        return self.asymmetry or self.recurrence.indefinite
 
     @property
     def _far_off(self) -> bool:

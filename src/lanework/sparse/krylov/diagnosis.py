@@ -32,6 +32,9 @@ def require_finite(A: Operator, name: str) -> None:
 def asymmetry(A: Operator, noun: str = "matrix") -> str | None:
     """Say that an operator is not Hermitian, unless it is to rounding."""
     diagonal = A.diagonal(widened(A.dtype, working_device())) if A.has_diagonal else None
-    if is_hermitian(A, diagonal):
-        return None
+    return None if is_hermitian(A, diagonal) else not_hermitian(A, noun)
+
+
+def not_hermitian(A: Operator, noun: str = "matrix") -> str:
+    """Say that an operator is not Hermitian, in the word that suits its type."""
     return f"the {noun} is not {'Hermitian' if A.dtype.kind == 'c' else 'symmetric'}"

@@ -18,8 +18,8 @@ from lanework.sparse.krylov.conjugate_gradients import ConjugateGradients
 from lanework.sparse.krylov.convergence import require_limits
 from lanework.sparse.krylov.diagnosis import asymmetry
 from lanework.sparse.krylov.generalized_residual import DEFAULT_RESTART, GeneralizedResidual
-from lanework.sparse.krylov.minimal_residual import INDEFINITE_PRECONDITIONER, MinimalResidual
-from lanework.sparse.krylov.recurrence import Stop
+from lanework.sparse.krylov.minimal_residual import MinimalResidual
+from lanework.sparse.krylov.recurrence import Indefinite, Stop
 from lanework.sparse.krylov.system import System, first_failure
 from lanework.sparse.operators import Operator
 
@@ -297,7 +297,7 @@ def minres(
         print(f"minres: n = {system.size}, shift = {shift:g}, rtol = {rtol:g}, maxiter = {maxiter}")
         system.show_progress()
     outcomes = system.solve(rtol, 0.0, maxiter)
-    if any(outcome.flaw == INDEFINITE_PRECONDITIONER for outcome in outcomes):
+    if any(outcome.flaw is Indefinite.PRECONDITIONER for outcome in outcomes):
         raise ValueError("indefinite preconditioner: minres needs a definite M; gmres takes any")
     for outcome in outcomes if show else ():
         print(

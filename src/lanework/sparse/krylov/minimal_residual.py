@@ -37,6 +37,7 @@ from lanework.sparse.krylov.recurrence import (
     OWN,
     TROUBLE,
     UNSCALE,
+    Indefinite,
     Recurrence,
     Stop,
     factors_of,
@@ -45,8 +46,6 @@ from lanework.sparse.krylov.recurrence import (
 )
 from lanework.sparse.krylov.residual import Residual, magnitude, masked, power_of_two, usable
 from lanework.sparse.operators import inner
-
-INDEFINITE_PRECONDITIONER = "the preconditioner is not definite"
 
 # Of Lanczos's process. SIGN is the preconditioner's, and `u` is stored times GAIN.
 _ALPHA, _BETA, _SHRINK, _GAIN, _SIGN = range(OWN, OWN + 5)
@@ -239,8 +238,8 @@ class MinimalResidual(Recurrence):
 
     @property
     @override
-    def flaw(self) -> str | None:
-        return INDEFINITE_PRECONDITIONER if self._scalars[NOTES] else None
+    def indefinite(self) -> Indefinite | None:
+        return Indefinite.PRECONDITIONER if self._scalars[NOTES] else None
 
     @override
     def _begin(self) -> None:

@@ -51,6 +51,13 @@ class Stop(enum.IntEnum):
     CYCLE_OVER = 5
 
 
+class Indefinite(enum.StrEnum):
+    """What the iterations can prove not to be definite. The values are for messages."""
+
+    MATRIX = "the matrix is indefinite or singular"
+    PRECONDITIONER = "the preconditioner is not definite"
+
+
 @func
 def is_leader() -> Scalar:
     """Say whether this is the thread of a launch that writes the scalars."""
@@ -159,8 +166,8 @@ class Recurrence:
         raise NotImplementedError
 
     @property
-    def flaw(self) -> str | None:
-        """What the iterations have shown to be wrong with the system."""
+    def indefinite(self) -> Indefinite | None:
+        """What the iterations have shown not to be definite, where the method needs that."""
         return None
 
     def retreat(self, norm: float) -> bool:

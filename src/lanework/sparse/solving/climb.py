@@ -12,7 +12,7 @@ import numpy as np
 
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
-from lanework.sparse.krylov.recurrence import Recurrence
+from lanework.sparse.krylov.recurrence import Indefinite, Recurrence
 from lanework.sparse.preconditioners import Breakdown
 from lanework.sparse.solving import obstacles
 from lanework.sparse.solving.results import Attempt, Solution
@@ -120,19 +120,19 @@ class Climb:
             return False
         return obstacles.is_within_rounding(matrix, recurrence.b, recurrence.x, weights.values)
 
-    def _end_of(self, plan: Plan, run: Run) -> _End:
+    def _end_of(self, run: Run) -> _End:
         if self._spent == self._goal.maxiter:
             return _End.OUT_OF_ITERATIONS
         if self._is_within_rounding(run.recurrence):
             return _End.ROUNDING
-        if plan.method == "cg" and self._system.method == "auto" and run.recurrence.flaw:
+        if self._system.method == "auto" and run.recurrence.indefinite is Indefinite.MATRIX:
             return _End.INDEFINITE
         return _End.SLOW if run.too_slow else _End.OTHER
 
     def _give_up(self, plan: Plan, run: Run, failure: str) -> str | None:
         """Note a failure. Return the reason to try nothing else, if there is one."""
         system, first = self._system, not self._ends
-        end = self._ends[plan] = self._end_of(plan, run)
+        end = self._ends[plan] = self._end_of(run)
         sound = end is _End.ROUNDING and run.residual <= _FAR_OFF
         if end is _End.ROUNDING:
             failure = self._singularity or _blame_rounding(run.residual)

@@ -150,7 +150,7 @@ class Run(Driver):
 
     def _is_hopeless(self) -> bool:
         self.too_slow = is_too_slow(self._patience, self.history, self._rtol)
-        if self.too_slow or (self._patience != Patience() and self.recurrence.flaw):
+        if self.too_slow or (self._patience != Patience() and self.recurrence.indefinite):
             return True
         stalled = self.iterations > max(_BENEFIT_OF_DOUBT, 3 * self._milestone_at)
         return stalled and self.find_flaw() is not None
@@ -161,4 +161,4 @@ class Run(Driver):
 
     @override
     def find_flaw(self) -> str | None:
-        return self.known_flaw or self.recurrence.flaw
+        return self.known_flaw or self.recurrence.indefinite

@@ -11,7 +11,7 @@ from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.operation import working_device
 from lanework.sparse.krylov import METHODS
-from lanework.sparse.krylov.diagnosis import require_finite
+from lanework.sparse.krylov.diagnosis import not_hermitian, require_finite
 from lanework.sparse.krylov.recurrence import Diagonal, Recurrence
 from lanework.sparse.operators import MatrixOperator, Operator, as_operator, widened
 from lanework.sparse.preconditioners import Breakdown, build_preconditioner
@@ -138,7 +138,7 @@ class System:
         """Say what the traits hold against a method."""
         traits = self.findings.traits
         if method in NEEDS_SYMMETRY and not traits.hermitian:
-            return f"the matrix is not {'Hermitian' if self.A.dtype.kind == 'c' else 'symmetric'}"
+            return not_hermitian(self.A)
         if method == "cg" and traits.zeros:
             return "the matrix has a zero on its diagonal, so it is indefinite or singular"
         if method == "cg" and not traits.sign:
