@@ -47,11 +47,13 @@ def _inspect(source: CompressedRows, notes: Array) -> None:
         flags |= np.int32(stop - start > _SORTED_BY_INSERTION) * _LONG_ROW
         if sound & (0 < start < stop):
             descents -= columns[start] <= columns[start - 1]
-    for i in own_stretch(entries):
-        column = columns[i]
-        flags |= np.int32((column < 0) | (int(column) >= source.width)) * _BAD_COLUMN
-        if i + 1 < entries:
-            descents += columns[i + 1] <= column
+    if entries:
+        least = most = columns[0]
+        for i in own_stretch(entries - 1):
+            column = columns[i + 1]
+            least, most = min(least, column), max(most, column)
+            descents += column <= columns[i]
+        flags |= np.int32((least < 0) | (np.uint64(most) >= np.uint64(source.width))) * _BAD_COLUMN
     raise_flags(notes, _FLAGS, flags)
     descents = block.sum(descents)
     if thread_index() == 0:

@@ -32,9 +32,12 @@ def own_stretch(size: int) -> Iterator[int]:
     each = -(-size // (grid_shape() * threads)) * threads
     first = min(block_index() * each, size)
     stop = min(first + each, size)
-    for start in range(first, stop, threads):
-        if start + thread_index() < stop:
-            yield start + thread_index()
+    whole = stop - (stop - first) % threads
+    # Apart from the ragged end, no access needs a mask.
+    for start in range(first, whole, threads):
+        yield start + thread_index()
+    if whole + thread_index() < stop:
+        yield whole + thread_index()
 
 
 @func

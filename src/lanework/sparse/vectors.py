@@ -11,7 +11,6 @@ import numpy as np
 from lanework.lang.errors import DeviceError
 from lanework.lang.function import func
 from lanework.lang.types import Array, Scalar
-from lanework.linalg.scalars import largest_part
 from lanework.runtime import transfer
 from lanework.runtime.boundary import Guest
 from lanework.runtime.buffer import Buffer
@@ -29,7 +28,7 @@ ROUNDING = 2.0**-53
 """The greatest relative error of one operation in float64."""
 
 MODERATE = 2.0**24
-"""A value is extreme unless it is 0, or within this factor of 1."""
+"""A value is extreme unless it is 0, or real and within this factor of 1."""
 
 
 def require_float64(name: str) -> None:
@@ -69,32 +68,34 @@ class Seen(enum.IntEnum):
 
     NOT_FINITE = 1
     NEGATIVE_OR_COMPLEX = 2
-    ZERO = 4
-    UNEQUAL = 8
-    NOT_SMALL_AND_WHOLE = 16
-    EXTREME = 32
-
-
-@func
-def _flags(stored: Scalar, small: Scalar) -> Scalar:
-    value = np.complex128(stored) if stored.dtype.kind == "c" else np.float64(stored)
-    size = largest_part(value)
-    return (
-        np.int32((value != value) | (size == math.inf)) * Seen.NOT_FINITE
-        | np.int32((value.real < 0) | (value.imag != 0)) * Seen.NEGATIVE_OR_COMPLEX
-        | np.int32(size == 0) * Seen.ZERO
-        | np.int32((size != math.floor(size)) | (size > small)) * Seen.NOT_SMALL_AND_WHOLE
-        | np.int32((size > MODERATE) | ((size > 0) & (size < 1 / MODERATE))) * Seen.EXTREME
-    )
+    UNEQUAL = 4
+    NOT_SMALL_AND_WHOLE = 8
+    EXTREME = 16
+    NOT_ZERO = 32
 
 
 @kernel(checked=False)
 def _survey(values: Array, small: Scalar, seen: Array) -> None:
-    first = values[0]
-    flags = _flags(first, small)
+    least = most = np.float64(values[0].real)
+    # An infinity or a NaN makes the sum of the fractions NaN.
+    fractions, imaginary, slightest = np.float64(0), np.float64(0), np.float64(1)
     for i in own_stretch(len(values)):
-        if values[i] != first:
-            flags |= _flags(values[i], small) | Seen.UNEQUAL
+        value = np.float64(values[i].real)
+        least, most = min(least, value), max(most, value)
+        fractions += value - math.floor(value)
+        slightest = min(slightest, abs(value) if value != 0 else 1)
+        if values.dtype.kind == "c":
+            imaginary = max(imaginary, abs(values[i].imag))
+            fractions += values[i].imag * 0
+    size = max(-least, most, imaginary)
+    flags = (
+        np.int32(fractions != fractions) * Seen.NOT_FINITE
+        | np.int32((least < 0) | (imaginary > 0)) * Seen.NEGATIVE_OR_COMPLEX
+        | np.int32((least != most) | (imaginary > 0)) * Seen.UNEQUAL
+        | np.int32(size > 0) * Seen.NOT_ZERO
+        | np.int32((fractions > 0) | (size > small)) * Seen.NOT_SMALL_AND_WHOLE
+        | np.int32((size > MODERATE) | (slightest < 1 / MODERATE) | (imaginary > 0)) * Seen.EXTREME
+    )
     raise_flags(seen, 0, flags)
 
 

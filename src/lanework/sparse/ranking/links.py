@@ -81,7 +81,7 @@ def links_of(source: CompressedRows) -> Links:
     """Prepare a square matrix that has at least one row."""
     found, device = _survey(source), source.values.device
     out_weights = Buffer.empty(device, source.height, np.float64)
-    if not found & (Seen.UNEQUAL | Seen.ZERO):
+    if found & Seen.NOT_ZERO and not found & Seen.UNEQUAL:
         source = with_one_value(source, transfer.write(np.ones(1, np.float32), device))
         _count_edges.over(source.height)(source.row_starts, out_weights)
         return Links(source, transposed(source), out_weights, whole=True)
