@@ -87,7 +87,7 @@ class Sweep(NamedTuple):
                         tile[k, turn * warps + own] = leaf
         if self.sums:
             barrier()
-            for before in unroll(0, self.sums, warps):
+            for before in unroll(0, self.sums, warps, when=self.sums <= warps):
                 if before + own < self.sums:
                     total = self.add_leaves(tile[before + own], warps, sharing)
                     if lane() == 0:
@@ -157,11 +157,11 @@ class Partials(NamedTuple):
 
 
 @kernel(checked=False)
-def _fold(partials: Partials, sums: Const[int], folded: Array) -> None:
-    for which in unroll(sums):
-        total = partials.total(which, block_index() * partials.capacity)
-        if thread_index() == 0:
-            folded[which, block_index()] = total
+def _fold(partials: Partials, folded: Array) -> None:
+    which, part = divmod(block_index(), folded.shape[1])
+    total = partials.total(which, part * partials.capacity)
+    if thread_index() == 0:
+        folded[which, part] = total
 
 
 def widest_float(device: Device) -> np.dtype[Any]:
@@ -218,8 +218,8 @@ class Summation:
         most = min(most or device.tuning.refolded_partials, by_block)
         while (count := values.shape[1]) > most:
             folded = Buffer.empty(device, (sums, -(-count // by_block)), values.dtype)
-            launch = _fold.blocks(folded.shape[1], self._threads, device=device)
-            launch(Partials(values, by_block), sums, folded)
+            launch = _fold.blocks(folded.size, self._threads, device=device)
+            launch(Partials(values, by_block), folded)
             values = folded
         capacity = 1 if most == 1 else _FOLDED_BY_WARP if count <= _FOLDED_BY_WARP else by_block
         return Partials(values, capacity)

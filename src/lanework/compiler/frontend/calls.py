@@ -40,8 +40,12 @@ def call(context: Context, function: Any, args: tuple[Any, ...], kwargs: dict[st
     if isinstance(function, Conjugation):
         function, args = np.conjugate, (function.number, *args)
     handler = _handler(function, args, known=is_known((*args, *kwargs.values())))
-    bind(handler, (context, *args), kwargs, describe(function))
-    return handler(context, *args, **kwargs)
+    try:
+        return handler(context, *args, **kwargs)
+    except TypeError:
+        # If the arguments are to blame, this says how.
+        bind(handler, (context, *args), kwargs, describe(function))
+        raise
 
 
 class Conjugation(NamedTuple):

@@ -44,7 +44,7 @@ class Frame:
     def assigned_in(self, node: ast.stmt) -> list[str]:
         """List the names that a statement may change, and that have a value before it."""
         yields = self.borrowed and any(isinstance(each, ast.Yield) for each in ast.walk(node))
-        names = (*assigned_names([node]), *(self.borrowed if yields else ()))
+        names = (*assigned_names(node), *(self.borrowed if yields else ()))
         return [name for name in names if name in self.names]
 
     @property
@@ -89,6 +89,8 @@ class Context:
         self.frames: list[Frame] = []
         self.captures: dict[tuple[int, str], Capture] = {}
         self.inputs: dict[Hashable, Op] = {}
+        # The kind of each tuple that has been an argument, by its identity, and that tuple.
+        self.tuples: dict[int, tuple[int, tuple[Any, ...]]] = {}
         self.loop_depth = 0
         self.section: Section | None = None
         self.failures = 0
@@ -143,7 +145,7 @@ class Context:
             self.captures[id(capture.holder), capture.name] = capture
 
     def intern(self, call: Hashable) -> int:
-        """Number a call, alike in every translation of this kernel."""
+        """Number a call or a kind, alike in every translation of this kernel."""
         calls = self.variables.knowledge.calls
         return calls.setdefault(call, len(calls) + 1)
 

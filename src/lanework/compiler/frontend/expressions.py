@@ -84,6 +84,13 @@ _OTHER = "this expression; work it out before the launch"
 
 def evaluate(context: Context, node: ast.expr) -> Any:
     """Translate an expression, and return what it stands for."""
+    # Half of all nodes are these, which neither fail nor emit, and so need no location.
+    if type(node) is ast.Constant:
+        return node.value
+    if type(node) is ast.Name:
+        item = context.frame.names.get(node.id)
+        if item is not None and not isinstance(item, Conflict):
+            return item
     build = context.build
     outer, build.location = build.location, context.frame.locate(node)
     result = _evaluate(context, node)
@@ -94,8 +101,6 @@ def evaluate(context: Context, node: ast.expr) -> Any:
 
 def _evaluate(context: Context, node: ast.expr) -> Any:
     match node:
-        case ast.Constant(value):
-            return value
         case ast.Name(name):
             return _name(context, name)
         case ast.Tuple(items):

@@ -25,6 +25,8 @@ _LAZY_IMPORT: Any = getattr(types, "LazyImportType", ())
 
 _TREES: weakref.WeakKeyDictionary[Func[..., Any], ast.FunctionDef] = weakref.WeakKeyDictionary()
 _SIGNATURES: weakref.WeakKeyDictionary[object, inspect.Signature] = weakref.WeakKeyDictionary()
+_ASSIGNED: weakref.WeakKeyDictionary[ast.stmt, tuple[str, ...]] = weakref.WeakKeyDictionary()
+_BY_PLACE = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
 def syntax_tree(func: Func[..., Any]) -> ast.FunctionDef:
@@ -92,6 +94,9 @@ def bind(
 ) -> dict[str, Any]:
     """Return the value of each parameter in a call."""
     signature = signature_of(function)
+    slots = signature.parameters
+    if len(args) == len(slots) and not kwargs and all(p.kind in _BY_PLACE for p in slots.values()):
+        return dict(zip(slots, args, strict=True))
     try:
         bound = signature.bind(*args, **kwargs)
     except TypeError as error:
@@ -104,11 +109,13 @@ def bind(
     return bound.arguments
 
 
-def assigned_names(statements: list[ast.stmt]) -> list[str]:
-    """List the names that these statements assign to."""
-    nodes = (node for statement in statements for node in ast.walk(statement))
-    stores = (n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
-    return list(dict.fromkeys(stores))
+def assigned_names(statement: ast.stmt) -> tuple[str, ...]:
+    """Return the names that a statement assigns to."""
+    if statement not in _ASSIGNED:
+        nodes = ast.walk(statement)
+        stores = (n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
+        _ASSIGNED[statement] = tuple(dict.fromkeys(stores))
+    return _ASSIGNED[statement]
 
 
 @dataclass(frozen=True, slots=True, eq=False)

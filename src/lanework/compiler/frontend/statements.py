@@ -20,7 +20,7 @@ from lanework.compiler.frontend.expressions import (
     subscript_key,
     unpack,
 )
-from lanework.compiler.frontend.source import bind, syntax_tree
+from lanework.compiler.frontend.source import assigned_names, bind, syntax_tree
 from lanework.compiler.frontend.values import (
     ArrayView,
     NoResult,
@@ -66,8 +66,13 @@ def run_function(context: Context, frame: Frame, arguments: dict[str, Any]) -> b
     tree, arithmetic = syntax_tree(frame.func), context.arithmetic
     outer = arithmetic.relaxed
     arithmetic.relaxed = context.signature.fast and not frame.module.startswith(_EXACT_MODULES)
+    # A parameter that is never assigned has the one type that is part of the frame's key.
+    assigned = assigned_names(tree)
     for name, item in arguments.items():
-        _bind(context, name, item)
+        if name in assigned:
+            _bind(context, name, item)
+        else:
+            frame.names[name] = item
     for key, zero in context.variables.knowledge.zeros.items():
         if key[0] == frame.key:
             _bind(context, key[1], zero)
@@ -89,7 +94,8 @@ def inline(
         )
     arguments, failures = bind(func.function, args, kwargs), context.failures
     # One call in an unrolled loop may see arguments of several types.
-    key = (func, _kind(tuple(arguments.values())), context.frame.key, caller)
+    kinds = tuple(_kind(context, item) for item in arguments.values())
+    key = func, kinds, context.frame.key, caller and (caller.line, caller.column)
     frame = Frame(func, context.intern(key), caller)
     if inspect.isgeneratorfunction(func.function):
         return iteration.Yielding(frame, arguments)
@@ -131,9 +137,12 @@ def _reentries(context: Context) -> list[Frame]:
     return [f for n, f in enumerate(context.frames) if f.caller and functions[n] in functions[:n]]
 
 
-def _kind(item: Any) -> Hashable:
+def _kind(context: Context, item: Any) -> Hashable:
     if isinstance(item, tuple):
-        return tuple(map(_kind, item))
+        if id(item) not in context.tuples:
+            kinds = tuple(_kind(context, part) for part in item)
+            context.tuples[id(item)] = context.intern(kinds), item
+        return context.tuples[id(item)][0]
     if isinstance(item, ArrayView):
         return item.dtype, len(item.shape)
     return type_of(item) if is_number(item) else describe(item)

@@ -42,6 +42,10 @@ class Scalar:
         raise TypeError("plain Python cannot test a number that is known only at run time")
 
 
+_NUMBERS = (Scalar, int, float, complex, np.bool_, np.number)
+_scalar_type = functools.cache(ScalarType)
+
+
 class Store(NamedTuple):
     """An array's memory, and a number that is alike in every translation of the kernel."""
 
@@ -108,7 +112,7 @@ class Text(tuple[tuple[Any, str], ...]):
 
 def is_number(item: Any) -> bool:
     """Say whether this is a number, known now or at run time."""
-    return isinstance(item, Scalar | int | float | complex | np.bool_ | np.number)
+    return isinstance(item, _NUMBERS)
 
 
 def is_complex(item: Any) -> bool:
@@ -157,11 +161,11 @@ def loaded_type(dtype: DType) -> DType:
 def type_of(item: Any) -> ScalarType:
     """Return the type of a number."""
     if isinstance(item, Scalar):
-        return ScalarType(item.value.dtype, item.weak)
-    if isinstance(item, np.bool_ | np.number):
-        return ScalarType(loaded_type(supported(item.dtype)))
+        return _scalar_type(item.value.dtype, item.weak)
     if isinstance(item, int):
         return WEAK_BOOL if isinstance(item, bool) else WEAK_INT
+    if isinstance(item, np.bool_ | np.number):
+        return ScalarType(loaded_type(supported(item.dtype)))
     if isinstance(item, float | complex):
         return WEAK_FLOAT if isinstance(item, float) else WEAK_COMPLEX
     advice = "use a number here"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -55,8 +56,8 @@ class Builder:
         typed = operands[1:] if opcode == "select" else operands
         dtype = next(v.dtype for v in typed if isinstance(v, Value))
         values = [v if isinstance(v, Value) else constant(v, dtype) for v in operands]
-        known = fold(opcode, values, result_type(opcode, values))
-        return known or self.value(opcode, values, result_type(opcode, values), attr)
+        dtype = result_type(opcode, values)
+        return fold(opcode, values, dtype) or self.value(opcode, values, dtype, attr)
 
     def negate(self, condition: Value) -> Value:
         """Compute ``not condition``."""
@@ -87,13 +88,14 @@ def fold(opcode: str, operands: list[Value], dtype: DType) -> Value | None:
     if not operands or operands[-1].constant is None:
         return None
     if all(v.constant is not None for v in operands):
-        return _evaluate(opcode, operands, dtype)
+        return _evaluate(opcode, dtype, *operands)
     if len(operands) == 2 and operands[0].dtype.kind != "f":
         return _with_constant(opcode, *operands)
     return None
 
 
-def _evaluate(opcode: str, operands: list[Value], dtype: DType) -> Value | None:
+@functools.lru_cache(maxsize=4096)
+def _evaluate(opcode: str, dtype: DType, *operands: Value) -> Value | None:
     numbers = [v.dtype.type(v.constant) for v in operands]
     with np.errstate(all="ignore"):
         if opcode == "saturate":

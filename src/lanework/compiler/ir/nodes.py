@@ -14,6 +14,7 @@ stands only at the end of a loop's own body. A value is used only inside the bod
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -131,10 +132,16 @@ class Op:
 
 def walk(body: Sequence[Op]) -> Iterator[Op]:
     """Yield a body's operations in order, each region before what it holds."""
-    for op in body:
-        yield op
-        for inner in op.bodies:
-            yield from walk(inner)
+    # Nested generators would hand each operation up through every region round it.
+    stack = [iter(body)]
+    while stack:
+        for op in stack[-1]:
+            yield op
+            if op.bodies:
+                stack.append(itertools.chain.from_iterable(op.bodies))
+                break
+        else:
+            stack.pop()
 
 
 @dataclass(frozen=True, slots=True)

@@ -35,6 +35,9 @@ def compile_cuda(source: str, capability: int) -> bytes:
     native = capability in known
     older = max((each for each in known if each <= capability), default=capability)
     options = [f"-arch={'sm' if native else 'compute'}_{older}", "-std=c++17", "-w", *_SAME_BITS]
+    if tuple(_call(nvrtc.nvrtcVersion)) >= (12, 4):
+        # Leaves out the declarations of textures and the like, which each kernel would parse anew.
+        options.append("--minimal")
 
     def build() -> bytes:
         program = _call(nvrtc.nvrtcCreateProgram, source.encode(), b"kernel.cu", 0, [], [])
