@@ -1,4 +1,5 @@
 import dataclasses
+import pickle
 
 import numpy as np
 import pytest
@@ -81,6 +82,7 @@ def test_each_device_builds_the_same_hierarchy():
     assert repr(M) == repr(expected)
     assert (M @ r).tobytes() == (expected @ r).tobytes()
     assert np.linalg.norm(r - A @ (M @ r)) < 0.2 * np.linalg.norm(r)
+    assert (pickle.loads(pickle.dumps(M)) @ r).tobytes() == (M @ r).tobytes()
 
 
 def test_each_device_gives_the_same_bits_with_blocks():

@@ -1,5 +1,7 @@
 """Preconditioners as users hold them, against dense models and SciPy."""
 
+import pickle
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -252,6 +254,7 @@ def test_scipy_and_our_solvers_take_one(name):
     columns = np.stack([b, noise(A), b], axis=1)
     columns.flags.writeable = False
     assert_array_equal((M @ columns)[:, 1], M.matvec(columns[:, 1]))
+    assert_array_equal(pickle.loads(pickle.dumps(M)) @ b, M @ b)
     if name == "ilu":
         x, info = cg(A, b, rtol=1e-12, M=M)
         assert info == 0

@@ -5,13 +5,17 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import io
 import numbers
-from typing import Any
+import pickle
+from typing import Any, override
 
 import numpy as np
 
 from lanework.lang.types import Array
 from lanework.primitives.summation import widest_float
+from lanework.runtime import transfer
+from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
 from lanework.runtime.operation import operation, working_device
 from lanework.runtime.plan import planned
@@ -33,11 +37,21 @@ class Breakdown(ArithmeticError):
     """A preconditioner cannot be built for this matrix. The message says why."""
 
 
+class _Saving(pickle.Pickler):
+    """Saves the contents of each buffer, to be written to the device of the same name."""
+
+    @override
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, Buffer):
+            return transfer.write, (transfer.read(obj), obj.device)
+        return NotImplemented
+
+
 class Preconditioner(Operator):
     """An approximate inverse: a fixed, linear map that can be recorded, and leaves its input alone.
 
     ``M @ r`` and ``M.matvec(r)`` apply it to a vector, or to each column of a 2-D array. They take
-    any kind of array and return that kind.
+    any kind of array and return that kind. It can be pickled.
 
     Attributes
     ----------
@@ -59,6 +73,14 @@ class Preconditioner(Operator):
         return self._applied(r, self.device)
 
     matvec = dot = __matmul__
+
+    def __getstate__(self) -> bytes:
+        saved = io.BytesIO()
+        _Saving(saved, pickle.HIGHEST_PROTOCOL).dump(vars(self))
+        return saved.getvalue()
+
+    def __setstate__(self, saved: bytes) -> None:
+        vars(self).update(pickle.loads(saved))
 
     @planned
     @operation

@@ -23,7 +23,7 @@ from lanework.primitives.searching import bisect
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
-from lanework.runtime.kernel import kernel
+from lanework.runtime.kernel import Kernel, kernel
 from lanework.sparse.compressed import gathered
 
 MOST_LEVELS_A_LAUNCH = 1 << 16
@@ -81,7 +81,9 @@ def _find_longest(starts: Array, bounds: Array, least: int, longest: Array) -> N
 
 
 class _Stage(NamedTuple):
-    launch: Any
+    kernel: Kernel[...]
+    blocks: int
+    threads: int
     arguments: tuple[Any, ...]
 
 
@@ -129,27 +131,22 @@ class Schedule:
                 self._add_range(first, last, int(blocks[level]) if wide[level] else 1)
             elif wide[level]:
                 shift, threads = int(shifts[level]), self._device.tuning.streaming_threads
-                launch = self._launcher(_wide_level, -((first - last << shift) // threads), threads)
-                self._stages.append(_Stage(launch, (first, last, shift)))
+                count = -((first - last << shift) // threads)
+                self._stages.append(_Stage(_wide_level, count, threads, (first, last, shift)))
             else:
-                launch = self._launcher(_narrow_levels, 1, team_threads(self._device))
                 run = bounds[level : after + 1], teams[level:after], backward
-                self._stages.append(_Stage(launch, run))
+                self._stages.append(_Stage(_narrow_levels, 1, team_threads(self._device), run))
         if backward:
             self._stages.reverse()
 
-    def _launcher(self, which: Any, blocks: int, threads: int) -> Any:
-        return which.blocks(blocks, threads, device=self._device)
-
     def _add_range(self, first: int, last: int, blocks: int) -> None:
         chunk = -((first - last) // blocks)
-        launch = self._launcher(_in_turn, blocks, 1)
-        self._stages.append(_Stage(launch, (first, last, chunk, self._backward)))
+        self._stages.append(_Stage(_in_turn, blocks, 1, (first, last, chunk, self._backward)))
 
     def __len__(self) -> int:
         return len(self._stages)
 
     def run(self, job: Any) -> None:
         """Launch a job on every row."""
-        for launch, arguments in self._stages:
-            launch(job, *arguments)
+        for which, blocks, threads, arguments in self._stages:
+            which.blocks(blocks, threads, device=self._device)(job, *arguments)
