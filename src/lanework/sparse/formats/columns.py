@@ -124,7 +124,9 @@ def _check_runs(row_starts: Array, columns: Array, run: int, broken: Array, lost
     start, length = span(row_starts, index())
     whole = length % run == 0
     for entry in range(start, start + length if whole and length <= PIECE else start, run):
-        whole &= columns[entry + run - 1] - columns[entry] == run - 1
+        # Renumbered columns need not ascend, so a run's two ends would not tell.
+        first, second, last = columns[entry], columns[entry + 1], columns[entry + run - 1]
+        whole &= (second - first == 1) & (last - first == run - 1)
     broken[index()] = not whole
     if not whole and length <= PIECE:
         atomic.add(lost, 0, length)

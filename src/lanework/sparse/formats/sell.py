@@ -6,6 +6,8 @@ same part of x, in one block. It passes the totals through shared memory back in
 
 Long rows are split among the tiles of ``csr``, and multiplied first. So are the few rows whose
 columns do not take the short form that the others' do.
+
+A large mesh whose nodes are in a bad order is first renumbered, cluster by cluster.
 """
 
 from __future__ import annotations
@@ -30,9 +32,11 @@ from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows
+from lanework.sparse.formats.clusters import cluster_order, hides_locality, is_scattered
 from lanework.sparse.formats.columns import NARROW, WINDOW, find_pages, find_runs
-from lanework.sparse.formats.lengths import row_lengths, scattering_threads, span
+from lanework.sparse.formats.lengths import Lengths, row_lengths, scattering_threads, span
 from lanework.sparse.formats.order import PIECE
+from lanework.sparse.formats.renumbering import Numbering, Renumbered
 from lanework.sparse.formats.slice_sums import SHORT_BATCH, reader
 from lanework.sparse.formats.slices import (
     Slices,
@@ -132,10 +136,19 @@ def _origins(source: CompressedRows, owners: Buffer) -> Buffer:
     return origins
 
 
-def build_sell(source: CompressedRows) -> Sorted:
+def build_sell(source: CompressedRows) -> Sorted | Renumbered:
     """Convert a matrix to ``sell``."""
+    census = row_lengths(source)
+    if hides_locality(source, census):
+        numbering = Numbering.of(cluster_order(source))
+        if not is_scattered(clustered := numbering.applied(source)):
+            return Renumbered(_sorted(clustered, census), numbering)
+    return _sorted(source, census)
+
+
+def _sorted(source: CompressedRows, census: Lengths) -> Sorted:
     device, windows = source.values.device, -(-source.height // WINDOW)
-    census, tuning = row_lengths(source), device.tuning
+    tuning = device.tuning
     large = source.values.nbytes + source.columns.nbytes > tuning.cache_bytes
     # Looking up a page takes a core longer than two more bytes do.
     paged = large and source.width > NARROW and not tuning.serial_blocks

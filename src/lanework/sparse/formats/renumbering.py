@@ -1,0 +1,98 @@
+"""A square matrix whose rows and columns have new numbers, while each row keeps its own order.
+
+The bits of a product therefore stay. It gathers x into the new order, and the totals back again.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from lanework.lang.function import func
+from lanework.lang.intrinsics import index
+from lanework.lang.types import Array, Scalar
+from lanework.primitives.scans import cumsum
+from lanework.runtime.buffer import Buffer
+from lanework.runtime.kernel import kernel
+from lanework.sparse.compressed import CompressedRows, gathered, row_numbers
+from lanework.sparse.formats import Storage
+from lanework.sparse.formats.lengths import span
+from lanework.sparse.formats.values import Words, as_words
+from lanework.sparse.products import multiply
+
+
+class Numbering(NamedTuple):
+    """`order` has the old number for each new one, and `places` the new one for each old."""
+
+    order: Array
+    places: Array
+
+    @staticmethod
+    def of(order: Buffer) -> Numbering:
+        """Return the numbering that puts the nodes in an order."""
+        places = Buffer.empty(order.device, len(order), order.dtype)
+        _invert.over(len(order))(order, places)
+        return Numbering(order, places)
+
+    def room(self, source: CompressedRows) -> CompressedRows:
+        """Return a matrix with rows of the lengths that they have in the new order."""
+        device, kind = self.order.device, source.row_starts.dtype
+        lengths = Buffer.empty(device, source.height + 1, kind)
+        _measure.over(len(lengths))(source.row_starts, self.order, lengths)
+        columns, values = (Buffer.empty(device, source.entries, part.dtype) for part in source[1:3])
+        starts = cumsum(lengths, dtype=kind, device=device)
+        return CompressedRows(starts, columns, values, source.width)
+
+    def applied(self, source: CompressedRows, into: CompressedRows | None = None) -> CompressedRows:
+        """Return a matrix under the new numbers, with which its columns do not ascend."""
+        into = into or self.room(source)
+        _move.over(into.entries)(as_words(source), self, row_numbers(into), as_words(into))
+        return into
+
+
+@kernel(checked=False)
+def _invert(order: Array, places: Array) -> None:
+    places[order[index()]] = index()
+
+
+@kernel(checked=False)
+def _measure(row_starts: Array, order: Array, lengths: Array) -> None:
+    lengths[index()] = span(row_starts, int(order[index() - 1]))[1] if index() else 0
+
+
+@kernel(checked=False)
+def _move(source: Words, numbering: Numbering, rows: Array, into: Words) -> None:
+    place, row = index(), rows[index()]
+    entry = int(source.row_starts[numbering.order[row]]) + place - int(into.row_starts[row])
+    into.columns[place] = numbering.places[source.columns[entry]]
+    into.words[place] = source.words[entry]
+
+
+class _Totals(NamedTuple):
+    sums: Array
+    places: Array
+
+    @func
+    def total(self, row: int) -> Scalar:
+        return self.sums[self.places[min(row, len(self.places) - 1)]]
+
+
+class Renumbered(NamedTuple):
+    """A storage of the matrix to which a numbering was applied."""
+
+    inner: Storage
+    numbering: Numbering
+
+    def row_totals(self, x: Buffer, y: Buffer) -> Any:
+        """Multiply in the new order, and return what finds each row's total."""
+        sums = Buffer.empty(y.device, len(y), y.dtype)
+        multiply(self.inner, gathered(x, self.numbering.order), sums)
+        return _Totals(sums, self.numbering.places)
+
+    def refilled(self, source: CompressedRows) -> Renumbered:
+        """Return the same pattern with other values."""
+        return self._replace(inner=self.inner.refilled(self.numbering.applied(source)))
+
+    def extract(self, into: CompressedRows) -> None:
+        """Write the columns and the values."""
+        self.inner.extract(own := self.numbering.room(into))
+        Numbering(*self.numbering[::-1]).applied(own, into)
