@@ -12,6 +12,7 @@ from lanework.sparse.sparse_products import (
     FillError,
     block_product,
     by_sorting,
+    by_warps,
     sparse_product,
 )
 
@@ -57,6 +58,16 @@ def test_rows_of_every_kind_have_the_same_bits_in_each_schedule():
 def test_the_schedule_of_a_cpu_has_no_races():
     A, B = scattered([2, *[0] * 63, 2], 3), scattered([2] * 3, 4)
     assert_is_the_product(product(A, B, device="sim:cpu"), A, B)
+
+
+@pytest.mark.parametrize("name", [None, "sim:cpu"])
+def test_rows_that_repeat_the_one_before(name, monkeypatch):
+    monkeypatch.setattr(by_warps, "_WAVES", 1)
+    lines = scipy.sparse.diags_array([1.0, 2, 3], offsets=[-7, 0, 1], shape=(50, 50))
+    nodes = scipy.sparse.kron(scattered([2, 1, 0, 3, 5], 5), np.ones((4, 4)))
+    A = scipy.sparse.block_diag([lines, nodes], format="csr")
+    A.indices, A.indptr = A.indices.astype(np.int64), A.indptr.astype(np.int64)
+    assert_is_the_product(product(A, A, device=name), A, A)
 
 
 def test_terms_are_added_from_the_left_and_cancelled_entries_stay():

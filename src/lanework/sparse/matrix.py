@@ -37,6 +37,7 @@ from lanework.sparse.model.choice import convert
 from lanework.sparse.products import multiply
 from lanework.sparse.sources import compressed_rows, take_apart
 from lanework.sparse.sparse_products import sparse_product
+from lanework.sparse.vectors import as_it_is
 
 _UPDATED = "a Matrix in this step has been updated since it was recorded; record the step again"
 
@@ -51,6 +52,10 @@ class _Pattern(NamedTuple):
     columns: Array
     assembly: Assembly | None
     padded: bool
+
+
+class _Unshared(CompressedRows):
+    """Rows that nothing else holds, and that a ``csr`` therefore need not copy."""
 
 
 class Matrix(LinearOperator):
@@ -134,6 +139,8 @@ class Matrix(LinearOperator):
                 padded = getattr(A, "format", None) in ("bsr", "dia")
             if format == "auto":
                 self.format, storage = convert(source, products)
+            elif isinstance(source, _Unshared):
+                self.format, storage = format, as_it_is(source)
             else:
                 self.format, storage = format, build_storage(source, format)
             self._pattern = _Pattern(transfer.duplicate(source.row_starts), None, assembly, padded)
@@ -213,7 +220,7 @@ class Matrix(LinearOperator):
             raise ValueError(
                 f"a matrix of shape {self.shape} cannot multiply the shape {right.shape}"
             )
-        return Matrix(sparse_product(left, right), "csr")
+        return Matrix(_Unshared(*sparse_product(left, right)), "csr")
 
     def __rmatmul__(self, x: Any) -> Any:
         return Matrix(x, device=self.device) @ self if hasattr(x, "nnz") else self._after(x)

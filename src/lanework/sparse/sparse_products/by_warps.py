@@ -30,6 +30,7 @@ from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows, index_type
 from lanework.sparse.sparse_products import by_sorting
 from lanework.sparse.sparse_products.blocks import BlockRows, add_product, allocate_rows, span
+from lanework.sparse.sparse_products.repeats import NEW, find_shifts, shift_of
 
 _SLOT_BITS = 10
 _MOST_COLUMNS = 768
@@ -38,7 +39,7 @@ _MOST_TERMS = 1 << 18
 _MOST_LOOKUPS = 64
 _EMPTY = -1
 _GOLDEN = 0x9E3779B1
-_WAVES = 32
+_WAVES = 16
 
 
 @func
@@ -94,11 +95,15 @@ def _collect(A: CompressedRows, B: CompressedRows, row: int, table: Array) -> tu
 
 
 @kernel(checked=False)
-def _count(A: CompressedRows, B: CompressedRows, turns: int, lengths: Array, heavy: Array) -> None:
+def _count(
+    A: CompressedRows, B: CompressedRows, shifts: Array, turns: int, lengths: Array, heavy: Array
+) -> None:
     """Count each row's entries, or mark it in `heavy`, whose last element notes any such row."""
     table = shared(1 << _SLOT_BITS, np.int32)
+    count = 0
     for row in range(block_index() * turns, min((block_index() + 1) * turns, len(lengths))):
-        count, _ = _collect(A, B, row, table)
+        if shift_of(shifts, row) == NEW:
+            count, _ = _collect(A, B, row, table)
         if lane() == 0:
             lengths[row] = max(count, 0)
             if count < 0:
@@ -108,11 +113,18 @@ def _count(A: CompressedRows, B: CompressedRows, turns: int, lengths: Array, hea
 
 @kernel(checked=False)
 def _list_columns(
-    A: CompressedRows, B: CompressedRows, turns: int, heavy: Array, C: CompressedRows, rows: Array
+    A: CompressedRows,
+    B: CompressedRows,
+    shifts: Array,
+    turns: int,
+    heavy: Array,
+    C: CompressedRows,
+    rows: Array,
 ) -> None:
+    """Write the sorted columns of each new row, and of the rows that repeat it."""
     table = shared(1 << _SLOT_BITS, np.int32)
     for row in range(block_index() * turns, min((block_index() + 1) * turns, len(heavy))):
-        if heavy[row]:
+        if heavy[row] or shift_of(shifts, row) != NEW:
             continue
         _, slots = _collect(A, B, row, table)
         count, start = 0, int(C.row_starts[row])
@@ -129,7 +141,13 @@ def _list_columns(
             column, rank = table[k], np.int32(0)
             for other in range(count):
                 rank += np.int32(table[other] < column)
-            C.columns[start + rank], rows[start + k] = column, row
+            for own in range(row, len(heavy)):
+                if own > row:
+                    if shift_of(shifts, own) == NEW:
+                        break
+                    column += np.int32(shift_of(shifts, own))
+                place = start + (own - row) * count
+                C.columns[place + rank], rows[place + k] = column, own
 
 
 @kernel(checked=False)
@@ -159,13 +177,14 @@ def multiply(A: BlockRows, B: BlockRows, most: float) -> BlockRows:
     blocks = -(-A.height // turns)
     lengths = transfer.zeros(device, A.height + 1, np.int64)
     heavy = transfer.zeros(device, A.height + 1, np.int32)
-    _count.blocks(blocks, WARP)(A.pattern, B.pattern, turns, lengths[1:], heavy)
+    factors = A.pattern, B.pattern, find_shifts(A, B, turns)
+    _count.blocks(blocks, WARP)(*factors, turns, lengths[1:], heavy)
     pieces = by_sorting.pieces(A, B, heavy, lengths, most) if transfer.read(heavy[-1:])[0] else []
     C = allocate_rows(lengths, B.width, A.values.dtype, A.tall, B.wide, most)
     rows = Buffer.empty(device, len(C.columns), index_type(A.height))
     if pieces:
         transfer.fill(rows, -1)
         by_sorting.insert(pieces, C)
-    _list_columns.blocks(blocks, WARP)(A.pattern, B.pattern, turns, heavy[:-1], C.pattern, rows)
+    _list_columns.blocks(blocks, WARP)(*factors, turns, heavy[:-1], C.pattern, rows)
     _add_up.over(len(rows) * C.wide)(A, B, C, rows)
     return C
