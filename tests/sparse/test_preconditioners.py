@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lanework as lw
 from lanework.runtime import transfer
-from lanework.sparse import Breakdown, Matrix, cg, gallery, preconditioner
+from lanework.sparse import Breakdown, KernelOperator, Matrix, cg, gallery, preconditioner
 from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.files import read_matrix
 from lanework.sparse.preconditioners.patterns import makes_fill
@@ -195,6 +195,26 @@ def test_chebyshev_leaves_chebyshevs_residual(degree, sign):
     close(error - M @ (A @ error), vectors @ (polynomial(values) / polynomial(0)), 1e-9)
 
 
+@lw.kernel
+def dense_rows(x, y, A):
+    y[lw.index()] = sum(a * b for a, b in zip(A[lw.index()], x, strict=True))
+
+
+@pytest.mark.large
+def test_jacobi_and_chebyshev_need_only_products_and_a_diagonal():
+    root = RNG(0).standard_normal((12, 12))
+    A = np.eye(12) + root @ root.T
+    K, r = KernelOperator(dense_rows, 12, args=(A,), diagonal=A.diagonal()), np.ones(12)
+    close(preconditioner(K, "jacobi") @ r, r / A.diagonal())
+    M = preconditioner(K, "chebyshev")
+    assert M.interval[1] > np.linalg.eigvals(A / A.diagonal()).real.max()
+    close(M @ r, preconditioner(csr(A), "chebyshev") @ r, 1e-9)
+    with pytest.raises(ValueError, match="ilu needs the entries"):
+        preconditioner(K, "ilu")
+    with pytest.raises(Breakdown, match="real symmetric"):
+        preconditioner(KernelOperator(dense_rows, 12, args=(np.triu(A),), diagonal=1), "chebyshev")
+
+
 def test_chebyshev_is_damped_jacobi_where_eigenvalues_may_be_complex():
     A = csr(line(20, -3.0, 2.0, 1.0))
     M, z = preconditioner(A, "chebyshev", degree=2), 0
@@ -221,7 +241,7 @@ def test_other_types(dtype, hermitian):
         M = preconditioner(A, name, **dict(options))
         assert M.dtype == (M @ r).dtype == dtype
         close(M @ r, z, tolerance)
-    close(A @ (preconditioner(A, "chebyshev", degree=40) @ r), r, 0.01)
+    close(A @ (preconditioner(A, "chebyshev") @ r), r, 0.01)
 
 
 @pytest.mark.large

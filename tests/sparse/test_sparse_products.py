@@ -1,7 +1,10 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import scipy.sparse
 
+import lanework as lw
 from lanework.runtime.operation import operation
 from lanework.sparse import gallery
 from lanework.sparse.compressed import to_scipy
@@ -112,6 +115,15 @@ def test_too_much_fill_is_refused_before_it_is_allocated():
     assert limited(A, (A @ A).nnz) == (A @ A).nnz
     with pytest.raises(FillError):
         limited(A, (A @ A).nnz - 1)
+
+
+@pytest.mark.large
+def test_a_product_that_cannot_fit_is_refused(device, monkeypatch):
+    place = lw.device(device)
+    monkeypatch.setattr(place, "limits", dataclasses.replace(place.limits, memory=3 << 20))
+    # Its values would fit, and so would its columns.
+    with pytest.raises(MemoryError, match="entries that would fill"):
+        product(scattered([1] * 500, 2), scattered([600] * 2, 700))
 
 
 def test_shapes_must_fit():

@@ -107,9 +107,9 @@ def _count_signs(sweep: Sweep, diagonal: Array) -> None:
     sweep.run(_signs, diagonal)
 
 
-def traits_of(A: MatrixOperator | CompressedRows) -> Traits:
-    """Look at a square matrix."""
-    A = A if isinstance(A, MatrixOperator) else MatrixOperator(A)
+def traits_of(A: Operator | CompressedRows) -> Traits:
+    """Look at a square matrix, or an operator that has a diagonal."""
+    A = A if isinstance(A, Operator) else MatrixOperator(A)
     diagonal = A.diagonal(A.dtype if A.dtype.kind in "fc" else widest_float(working_device()))
     counting = Summation(diagonal.device, len(diagonal), 3, np.int64)
     counting.launch(_count_signs)(counting.sweep, diagonal)

@@ -128,8 +128,18 @@ def builder(name: str, options: dict[str, Any]) -> Any:
     return build
 
 
+def require_entries(name: str, A: Operator) -> None:
+    """Refuse an operator that does not give what a preconditioner is made from."""
+    light = name in ("jacobi", "chebyshev")
+    if not (isinstance(A, MatrixOperator) or (light and A.has_diagonal)):
+        raise ValueError(
+            f"the preconditioner {name} needs the {'diagonal' if light else 'entries'} of A, which "
+            "this operator does not give"
+        )
+
+
 def build_preconditioner(
-    name: str, A: MatrixOperator, traits: Traits | None, **options: Any
+    name: str, A: Operator, traits: Traits | None, **options: Any
 ) -> Preconditioner:
     """Set up a preconditioner on the working device, or raise `Breakdown`. ilut needs no traits."""
     built: Preconditioner = builder(name, options)(A, traits, **options)

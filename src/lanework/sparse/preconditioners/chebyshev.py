@@ -6,6 +6,7 @@ the step in its own kernel, and none needs a dot product.
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, NamedTuple, override
 
@@ -22,7 +23,7 @@ from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.runtime.operation import working_device
 from lanework.sparse.compressed import CompressedRows
-from lanework.sparse.operators import MatrixOperator
+from lanework.sparse.operators import MatrixOperator, Operator
 from lanework.sparse.preconditioners import Breakdown, Preconditioner, floating_type, require_count
 from lanework.sparse.products import multiply_then
 from lanework.sparse.spectrum import largest_eigenvalue
@@ -49,24 +50,30 @@ def _bound_rows(A: CompressedRows, inverse: Array, bounds: Array) -> None:
     )
 
 
-def _inverse_diagonal(A: MatrixOperator, dtype: np.dtype[Any]) -> Buffer:
+def _inverse_diagonal(A: Operator, dtype: np.dtype[Any]) -> Buffer:
     if isinstance(inverse := A.inverse_diagonal(dtype), Buffer):
         return inverse
     transfer.fill(vector := Buffer.empty(working_device(), A.shape[0], dtype), inverse)
     return vector
 
 
-def _spectral_bound(A: MatrixOperator, inverse: Buffer, definite: bool) -> float:
+def _spectral_bound(A: Operator, inverse: Buffer, definite: bool) -> float:
     """Return a number that no eigenvalue of ``inverse * A`` exceeds."""
     if not len(inverse):
         return 1.0
-    bounds = Buffer.empty(inverse.device, (2, len(inverse)), np.finfo(inverse.dtype).dtype)
-    _bound_rows.over(len(inverse))(A.rows, inverse, bounds)
-    bound = max(float(transfer.read(primitives.max(bounds, axis=1)).min()), 1.0)
+    can_estimate, bound = definite and inverse.dtype.kind == "f", math.inf
+    if isinstance(A, MatrixOperator):
+        bounds = Buffer.empty(inverse.device, (2, len(inverse)), np.finfo(inverse.dtype).dtype)
+        _bound_rows.over(len(inverse))(A.rows, inverse, bounds)
+        bound = max(float(transfer.read(primitives.max(bounds, axis=1)).min()), 1.0)
+    elif not can_estimate:
+        raise Breakdown(
+            "without entries, chebyshev needs a real symmetric operator with a diagonal of one sign"
+        )
+    if can_estimate and bound > _TIGHT_BOUND:
+        bound = min(bound, max(_MARGIN * largest_eigenvalue(A, inverse, _STEPS), 2.0))
     if not math.isfinite(bound):
         raise Breakdown("the matrix overflows when it is divided by its diagonal")
-    if definite and inverse.dtype.kind == "f" and bound > _TIGHT_BOUND:
-        return min(bound, max(_MARGIN * largest_eigenvalue(A, inverse, _STEPS), 2.0))
     return bound
 
 
@@ -123,11 +130,15 @@ class Chebyshev(Preconditioner):
 
     name = "chebyshev"
 
-    def __init__(self, A: MatrixOperator, traits: Traits, *, degree: int = 4) -> None:
+    def __init__(self, A: Operator, traits: Traits, *, degree: int = 4) -> None:
         self.degree = require_count("degree", degree, _HIGHEST_DEGREE)
         self.shape, self.dtype = A.shape, floating_type(A)
         self.symmetric = traits.hermitian and traits.sign != 0
-        self._storage, self._inverse = A.storage, _inverse_diagonal(A, self.dtype)
+        self._inverse, self.recordable = _inverse_diagonal(A, self.dtype), A.recordable
+        # Of a matrix only the storage is kept, and not its rows as well.
+        self._multiply_then: Any = A.apply_then
+        if isinstance(A, MatrixOperator):
+            self._multiply_then = functools.partial(multiply_then, A.storage)
         highest = _spectral_bound(A, self._inverse, self.symmetric)
         lowest = highest / (2 * (self.degree + 1) ** 2 if self.symmetric else 8)
         if self.symmetric:
@@ -156,11 +167,9 @@ class Chebyshev(Preconditioner):
         for number, coefficients in enumerate(self._steps):
             step = _Step(x, self._inverse, current, previous, *coefficients, number == 0)
             if number + 1 < self.degree:
-                multiply_then(self._storage, current, y, _advance, step)
+                self._multiply_then(current, y, _advance, step)
                 current, previous = previous, current
-        return multiply_then(
-            self._storage, current, y, _conclude, step, finish, arguments, sums=sums
-        )
+        return self._multiply_then(current, y, _conclude, step, finish, arguments, sums=sums)
 
     def __repr__(self) -> str:
         return "<chebyshev: degree {} on [{:.3g}, {:.3g}]>".format(self.degree, *self.interval)

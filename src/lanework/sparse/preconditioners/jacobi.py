@@ -8,7 +8,7 @@ from lanework.lang.intrinsics import index
 from lanework.lang.types import Array
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
-from lanework.sparse.operators import MatrixOperator
+from lanework.sparse.operators import Operator
 from lanework.sparse.preconditioners import Preconditioner, floating_type
 from lanework.sparse.traits import Traits
 
@@ -23,7 +23,7 @@ class Jacobi(Preconditioner):
 
     name = "jacobi"
 
-    def __init__(self, A: MatrixOperator, traits: Traits) -> None:
+    def __init__(self, A: Operator, traits: Traits) -> None:
         self.shape, self.symmetric = A.shape, traits.hermitian and traits.sign != 0
         self.dtype = floating_type(A)
         self.inverse = A.inverse_diagonal(self.dtype)

@@ -7,8 +7,13 @@ from typing import Any
 from lanework.runtime.device import Device
 from lanework.runtime.operation import operation
 from lanework.sparse.krylov.diagnosis import require_finite
-from lanework.sparse.operators import MatrixOperator
-from lanework.sparse.preconditioners import Preconditioner, build_preconditioner, builder
+from lanework.sparse.operators import PRODUCTS, MatrixOperator, Operator
+from lanework.sparse.preconditioners import (
+    Preconditioner,
+    build_preconditioner,
+    builder,
+    require_entries,
+)
 from lanework.sparse.traits import traits_of
 
 # The others multiply by the matrix only to look at it, which repays no conversion.
@@ -25,7 +30,8 @@ def preconditioner(
     Parameters
     ----------
     A
-        A square `Matrix`, or anything that `Matrix` takes.
+        A square `Matrix`, or anything that `Matrix` takes. For jacobi and chebyshev, also a
+        `KernelOperator` with a diagonal.
     name
         ``"jacobi"``, ``"block-jacobi"``, ``"chebyshev"``, ``"ilu"``, ``"ilut"`` or ``"amg"``.
     device
@@ -60,7 +66,10 @@ def preconditioner(
     (0, True)
     """
     builder(name, options)
-    operator = MatrixOperator(A) if name in _MULTIPLYING else MatrixOperator(A, products=_LOOKS)
+    if isinstance(A, Operator):
+        require_entries(name, operator := A.placed())
+    else:
+        operator = MatrixOperator(A, PRODUCTS if name in _MULTIPLYING else _LOOKS)
     if operator.shape[0] != operator.shape[1]:
         raise ValueError(f"A must be square, but its shape is {operator.shape}")
     if name == "ilut":  # It reads every entry on the host anyway.

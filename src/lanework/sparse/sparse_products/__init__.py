@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from lanework.runtime import transfer
-from lanework.sparse.compressed import CompressedRows
+from lanework.sparse.compressed import CompressedRows, index_type
 from lanework.sparse.sparse_products import by_cores, by_sorting, by_warps
 from lanework.sparse.sparse_products.blocks import BlockRows, FillError
 
@@ -27,7 +27,14 @@ def sparse_product(a: CompressedRows, b: CompressedRows) -> CompressedRows:
         raise ValueError(f"a matrix of shape {a.shape} cannot multiply one of shape {b.shape}")
     dtype = np.promote_types(a.values.dtype, b.values.dtype)
     A, B = (BlockRows(*m._replace(values=transfer.converted(m.values, dtype))) for m in (a, b))
-    return CompressedRows(*block_product(A, B)[:4])
+    device = A.values.device
+    room = device.limits.memory // (dtype.itemsize + index_type(b.width).itemsize)
+    try:
+        return CompressedRows(*block_product(A, B, room)[:4])
+    except FillError:
+        raise MemoryError(
+            f"the product has more than the {room:,} entries that would fill {device.name}"
+        ) from None
 
 
 def block_product(

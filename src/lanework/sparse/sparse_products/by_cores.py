@@ -41,8 +41,15 @@ def _claimed_rows(taken: Array, height: int) -> Iterator[int]:
 
 @kernel(checked=False)
 def _count(
-    A: CompressedRows, B: CompressedRows, shifts: Array, taken: Array, seen: Array, lengths: Array
+    A: CompressedRows,
+    B: CompressedRows,
+    shifts: Array,
+    taken: Array,
+    seen: Array,
+    room: float,
+    lengths: Array,
 ) -> None:
+    """A core stops once it has found more entries than there is `room` for."""
     first, count = block_index() * B.width, 0
     for row in _claimed_rows(taken, len(lengths)):
         if shift_of(shifts, row) == NEW:
@@ -52,7 +59,9 @@ def _count(
                     slot = first + int(B.columns[right])
                     count += int(seen[slot] != mark)
                     seen[slot] = mark
-        lengths[row] = count
+        lengths[row], room = count, room - count
+        if room < 0:
+            return
 
 
 @func
@@ -179,7 +188,7 @@ def multiply(A: BlockRows, B: BlockRows, most: float, ascending: bool) -> BlockR
     seen = transfer.zeros(device, slots, index_type(A.height + 1))
     lengths = transfer.zeros(device, A.height + 1, np.int64)
     shifts = find_shifts(A, B, _ROWS_AT_ONCE)
-    _count.blocks(cores, 1)(A.pattern, B.pattern, shifts, taken[:1], seen, lengths[1:])
+    _count.blocks(cores, 1)(A.pattern, B.pattern, shifts, taken[:1], seen, float(most), lengths[1:])
     C = allocate_rows(lengths, B.width, dtype, A.tall, B.wide, most)
     scratch = _Scratch(
         transfer.zeros(device, slots, seen.dtype),
