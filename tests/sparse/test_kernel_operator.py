@@ -73,7 +73,7 @@ def test_a_function_is_recorded_and_not_called_in_each_iteration():
     x, info = cg(A, noise(SIZE), rtol=1e-10, M=M)
     assert info == 0
     assert residual(STORED @ STORED, x, noise(SIZE)) <= 1e-10
-    assert calls == [lw.Buffer] * 2
+    assert calls == [lw.Buffer] * 3  # The probe, the recording, and the true residual.
 
 
 @pytest.mark.large
@@ -143,3 +143,37 @@ def test_a_function_must_not_return_its_product():
 def test_bad_arguments(options, error, cause):
     with pytest.raises(error, match=cause):
         KernelOperator(**{"kernel": chain, "shape": SIZE, **options})
+
+
+def test_a_solver_follows_an_operators_arrays():
+    centre, b = CENTRE.copy(), noise(SIZE)
+    A = KernelOperator(chain, SIZE, args=(centre,), diagonal=centre)
+    solver = sparse.Solver(A)
+    solver.solve(b)
+    centre *= np.logspace(0, 6, SIZE)
+    solution = solver.solve(b)
+    assert residual(STORED + diagonal(centre - CENTRE), solution.x, b) <= 1e-8
+    assert_same_bits(solution.x, sparse.solve(A, b).x)
+
+
+def test_a_penalty_on_an_operators_diagonal_hides_no_unknown():
+    centre, b = CENTRE.copy(), noise(SIZE)
+    centre[0] = b[0] = 1e30
+    x = sparse.solve(KernelOperator(chain, SIZE, args=(centre,), diagonal=centre), b).x
+    free = np.linalg.solve(STORED.toarray()[1:, 1:], b[1:] + np.eye(SIZE - 1)[0])
+    np.testing.assert_allclose(x, [1, *free], atol=1e-7)
+
+
+def test_common_mistakes_in_a_kernel_are_named():
+    @lw.kernel
+    def careless(x, y, first, constant):
+        if lw.index() >= first:
+            y[lw.index()] = x[lw.index()] + constant
+
+    for options, cause in (
+        ({"args": (1, 0.0)}, r"leaves y\[0\] unwritten"),
+        ({"args": (0, 2.0)}, "not linear"),
+        ({"args": (0, 0.0), "diagonal": np.nan}, "diagonal holds NaN"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            cg(KernelOperator(careless, SIZE, **options), noise(SIZE))

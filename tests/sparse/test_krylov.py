@@ -192,7 +192,9 @@ def test_a_column_that_fails_is_named_and_does_not_touch_the_next(solver):
 @pytest.mark.parametrize("rtol", [1e-2, 1e-7])
 def test_float32_succeeds_only_if_the_true_residual_does(solver, rtol):
     A, b = line(200, np.float32), np.random.default_rng(0).random(200, np.float32)
-    x, info = solver(csr(A), b, rtol=rtol, **({"restart": 200} if solver is gmres else {}))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        x, info = solver(csr(A), b, rtol=rtol, **({"restart": 200} if solver is gmres else {}))
+    assert all(info and "rounding in float32" in str(each.message) for each in caught)
     assert x.dtype == np.float32
     assert (info == 0) == (residual(A, x, b) <= rtol)
     assert residual(A, x, b) <= 1e-2
@@ -386,6 +388,8 @@ def test_nan_in_the_matrix_is_named_without_a_first_guess(solver, A, b, options)
         ({"M": abs}, TypeError, "M is a function"),
         ({"M": aslinearoperator(line(3, complex))}, TypeError, "M is complex"),
         ({"M": LinearOperator((3, 3), lambda r: 1j * r, dtype=float)}, ValueError, "complex128"),
+        ({"M": np.ones(3)}, ValueError, "M needs two axes"),
+        ({"rtol": None}, TypeError, "rtol must be a number"),
         ({"rtol": -1}, ValueError, "rtol"),
         ({"rtol": np.nan}, ValueError, "rtol"),
         ({"maxiter": -1}, ValueError, "maxiter"),

@@ -110,7 +110,8 @@ def test_a_callback_may_end_the_solve(A, b):
 def test_a_float32_solution_is_checked_in_float64():
     """In float32, 3 times a third is exactly 1."""
     A, b = 3 * scipy.sparse.eye_array(5, dtype=np.float32), np.ones(5, np.float32)
-    x, info = cg(csr(A), b, rtol=1e-9)
+    with pytest.warns(RuntimeWarning, match="rounding in float32"):
+        x, info = cg(csr(A), b, rtol=1e-9)
     assert residual(A, x, b) > 1e-9
     assert info > 0
 

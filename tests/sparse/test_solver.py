@@ -66,3 +66,19 @@ def test_a_solver_stays_on_its_device(A, b, device):
     assert solver.device is lw.device(device)
     assert type(solver.solve(b).x) is np.ndarray
     assert type(solver.solve(there := lw.to(b, device)).x) is type(there)
+
+
+def test_a_solvers_own_matrix_does_not_round_an_update(A, b):
+    solver = Solver(A.astype(np.float32))
+    solver.update(A)
+    assert_same_solution(solver.solve(b), solve(A, b))
+
+
+@pytest.mark.large
+def test_a_factorisation_is_not_kept_for_easier_values():
+    A, b = gallery.poisson(10, variable=True), noise(1000)
+    solver, hard = Solver(A), A.copy()
+    hard.data = noise(A.nnz)
+    for values, preconditioner in (hard, "ilut"), (A, "jacobi"):
+        solver.update(values)
+        assert solver.solve(b).preconditioner == preconditioner

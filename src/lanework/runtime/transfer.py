@@ -98,7 +98,7 @@ def copy(source: Buffer, target: Buffer, wait: bool = True) -> None:
 
 
 def _copy_within_device(source: Buffer, target: Buffer) -> None:
-    if source.T.contiguous and target.T.contiguous:
+    if source.ndim > 1 and source.T.contiguous and target.T.contiguous:
         source, target = source.T, target.T
     # As words, complex numbers would have a short last axis, for which tiles are no use.
     whole = source.dtype.kind == "c" and _can_convert(target.device, source, target)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import math
 from collections.abc import Callable, Sequence
@@ -10,7 +11,9 @@ from typing import Any, override
 import numpy as np
 from numpy.typing import DTypeLike
 
+from lanework.lang.errors import CompileError
 from lanework.lang.types import Array
+from lanework.primitives.summation import sum_of_products
 from lanework.runtime import transfer
 from lanework.runtime.arguments import leaves, map_arrays
 from lanework.runtime.boundary import Guest, device_of_data, in_order_with, stage
@@ -19,8 +22,15 @@ from lanework.runtime.device import Device
 from lanework.runtime.dispatch import Dispatcher
 from lanework.runtime.libraries import library_of
 from lanework.runtime.operation import operation, working_device
+from lanework.runtime.settings import CURRENT
 from lanework.sparse.compressed import NUMBERS
-from lanework.sparse.operators import Operator
+from lanework.sparse.operators import Operator, parts_of
+
+
+def _is_zero(*vectors: Buffer) -> bool:
+    """Say whether some vectors' real and imaginary parts have products that add up to 0."""
+    parts = tuple(each.view(np.finfo(each.dtype).dtype) for each in vectors)
+    return not transfer.read(sum_of_products(parts).totals())[0]
 
 
 class KernelOperator(Operator):
@@ -103,6 +113,7 @@ class KernelOperator(Operator):
         if self._grid is not None and (math.prod(self._grid),) * 2 != self.shape:
             raise ValueError(f"the grid {grid} does not fit an operator of shape {self.shape}")
         self._kernel, self._args, self._accumulates = kernel, args, accumulates
+        self._probed = False
         self.has_diagonal = diagonal is not None
         self._diagonal = self._checked_diagonal(diagonal) if self.has_diagonal else None
         self.device: Device = device_of_data(guest.buffer.device for guest in self._guests())
@@ -112,7 +123,7 @@ class KernelOperator(Operator):
         given, size = Guest.of(diagonal).buffer, min(self.shape)
         if given.shape not in ((), (size,)):
             raise ValueError(f"the diagonal must have the shape ({size},), not {given.shape}")
-        if given.dtype.char not in NUMBERS or (given.dtype.kind == "c" != self.dtype.kind):
+        if given.dtype.char not in NUMBERS or parts_of(given.dtype) > parts_of(self.dtype):
             raise TypeError(f"the diagonal of an operator of {self.dtype} cannot be {given.dtype}")
         return diagonal
 
@@ -127,7 +138,36 @@ class KernelOperator(Operator):
             buffers = iter(stage([guest.buffer for guest in guests], working_device()))
         parts = map_arrays(lambda _: next(buffers), (self._args, self._diagonal))
         (placed._args, placed._diagonal), placed.device = parts, working_device()
+        if not self._probed and CURRENT.get().step is None:
+            # A kernel may fit only the solve's type. Any other error comes again in a product.
+            with contextlib.suppress(CompileError):
+                placed._probe()
+            self._probed = placed._probed = True
         return placed
+
+    def _probe(self) -> None:
+        """Look for the common mistakes in a kernel, which would else pass for flaws of a matrix."""
+        x, y = (transfer.zeros(self.device, size, self.dtype) for size in self.shape[::-1])
+        if self.has_diagonal and not _is_zero(self.diagonal(), x[: min(self.shape)]):
+            raise ValueError("the operator's diagonal holds NaN or infinity")
+        transfer.fill(y, math.nan)
+        self.apply(x, y)
+        if _is_zero(y, y):
+            return
+        before = transfer.read(y)
+        transfer.fill(y, 0)
+        self.apply(x, y)
+        after = transfer.read(y)
+        for i in np.flatnonzero(np.isnan(before) & ~np.isnan(after))[:1]:
+            raise ValueError(
+                f"the operator's kernel leaves y[{i}] unwritten, or reads it; write all of y, or "
+                "pass accumulates=True"
+            )
+        for i in np.flatnonzero(np.isfinite(after) & (after != 0))[:1]:
+            raise ValueError(
+                f"the operator is not linear: for x = 0 its kernel gives y[{i}] = {after[i]}; a "
+                "constant term belongs in b"
+            )
 
     @override
     def apply(self, x: Buffer, y: Buffer) -> None:
@@ -138,7 +178,15 @@ class KernelOperator(Operator):
             transfer.fill(y, 0)
         if isinstance(self._kernel, Dispatcher):
             self._kernel.over(y.shape, device=y.device)(x, y, *self._args)
-        elif self._kernel(x, y, *self._args) is not None:
+            return
+        try:
+            result = self._kernel(x, y, *self._args)
+        except transfer.HostTransferError:
+            raise ValueError(
+                f"an operator's function may only launch kernels on arrays that are on "
+                f"{y.device.name}; pass its arrays in args, and give a Matrix that device"
+            ) from None
+        if result is not None:
             raise TypeError("an operator's function writes its product to y, and returns nothing")
 
     @override

@@ -264,7 +264,7 @@ class Matrix(LinearOperator):
         except ValueError:  # A column can be as long as no row is.
             return Matrix(source, products=self._products)
 
-    def update(self, values: Any) -> None:
+    def update(self, values: Any, *, widen: bool = False) -> None:
         """Give the matrix new values in the same pattern, which is quicker than a new `Matrix`.
 
         `T`, `H` and a `Solver` of this matrix follow. A step that was recorded with it refuses to
@@ -276,14 +276,16 @@ class Matrix(LinearOperator):
             A vector in the order of the source's ``data``, unless that was BSR or DIA.
             Or a matrix of the same shape with no nonzero entry outside the
             pattern; those that it lacks become zeros.
+        widen
+            Whether a floating-point matrix too takes a wider type, rather than round the values.
         """
         if self._origin and self._origin[0]() is not None:
             raise ValueError("a transpose follows the matrix that it came from; update that")
         with use(self.device):
-            self._update(values)
+            self._update(values, widen)
 
     @operation
-    def _update(self, given: Any) -> None:
+    def _update(self, given: Any, widen: bool) -> None:
         if self._pattern.columns is None:
             self._pattern = self._pattern._replace(columns=self.compressed().columns)
         row_starts, columns, assembly, padded = self._pattern
@@ -292,9 +294,9 @@ class Matrix(LinearOperator):
         pattern = CompressedRows(row_starts, columns, None, self.shape[1])
         if hasattr(given, "nnz") or np.ndim(given) == 2:
             new = _rows_of(given)
-            values = updates.from_matrix(new, pattern, self.dtype)
+            values = updates.from_matrix(new, pattern, self.dtype, widen)
         else:
-            values = updates.from_vector(admit(given), assembly, self.nnz, self.dtype)
+            values = updates.from_vector(admit(given), assembly, self.nnz, self.dtype, widen)
         self._refill(pattern._replace(values=values))
 
     def _refill(self, source: CompressedRows) -> None:

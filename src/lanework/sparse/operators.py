@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import sys
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, cast, override
 
 import numpy as np
@@ -18,8 +20,11 @@ from lanework.runtime import transfer
 from lanework.runtime.arrays import empty
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
+from lanework.runtime.dispatch import issue
 from lanework.runtime.kernel import kernel
 from lanework.runtime.operation import admit, call_back, working_device
+from lanework.runtime.settings import CURRENT
+from lanework.runtime.step import record
 from lanework.sparse.compressed import NUMBERS, CompressedRows, main_diagonal
 from lanework.sparse.formats import Finished
 from lanework.sparse.model.choice import convert
@@ -29,6 +34,11 @@ from lanework.sparse.vectors import as_it_is
 
 PRODUCTS = 300
 """What a typical solve takes, and so what a conversion for it must repay."""
+
+# In a rehearsal, each foreign product with the count of the launches before it.
+_PAUSES: ContextVar[list[tuple[int, Callable[[], None]]] | None] = ContextVar(
+    "pauses", default=None
+)
 
 
 def widened(dtype: np.dtype[Any], device: Device) -> np.dtype[Any]:
@@ -266,6 +276,9 @@ class ForeignOperator(Operator):
 
     @override
     def apply(self, x: Buffer, y: Buffer) -> None:
+        if (step := CURRENT.get().step) is not None and (pauses := _PAUSES.get()) is not None:
+            pauses.append((len(step.calls()), functools.partial(self.apply, x, y)))
+            return
         result = admit(call_back(self._operator.matvec, x, self._example))
         fits = result.shape in (y.shape, (*y.shape, 1))
         if not fits or parts_of(result.dtype) > parts_of(y.dtype):
@@ -275,6 +288,29 @@ class ForeignOperator(Operator):
         transfer.copy(result if result.ndim == 1 else result[:, 0], y)
 
 
+def rehearsed(launches: Callable[[], None], device: Device) -> Callable[[], None]:
+    """Return what repeats a function's launches, and other libraries' products between them.
+
+    That spares working out each launch's arguments again, where no `Step` can run by itself.
+    """
+    pauses: list[tuple[int, Callable[[], None]]] = []
+    token = _PAUSES.set(pauses)
+    try:
+        with record(device) as step:
+            launches()
+    finally:
+        _PAUSES.reset(token)
+    turns: list[Callable[[], None]] = [functools.partial(issue, *call) for call in step.calls()]
+    for place, product in reversed(pauses):
+        turns.insert(place, product)
+
+    def repeat() -> None:
+        for turn in turns:
+            turn()
+
+    return repeat
+
+
 def as_operator(A: Any, name: str, size: int | None = None, products: int = PRODUCTS) -> Operator:
     """Return a square matrix or operator for one call. It must have `size` rows, if given."""
     if isinstance(A, Operator):
@@ -282,10 +318,13 @@ def as_operator(A: Any, name: str, size: int | None = None, products: int = PROD
     elif hasattr(A, "matvec") and not is_matrix(A):
         operator = ForeignOperator(A)
     elif callable(A) and not is_matrix(A):
+        what = "function or a kernel" if hasattr(A, "__name__") else type(A).__name__
         raise TypeError(
-            f"{name} is a function or a kernel; wrap it in a lanework.sparse.KernelOperator or a "
+            f"{name} is a {what}; wrap it in a lanework.sparse.KernelOperator or a "
             "scipy.sparse.linalg.LinearOperator"
         )
+    elif getattr(A, "ndim", 2) == 1:
+        raise ValueError(f"{name} needs two axes; scipy.sparse.diags_array makes a diagonal matrix")
     else:
         operator = MatrixOperator(A, products, borrows=True)
     rows = operator.shape[0] if size is None else size

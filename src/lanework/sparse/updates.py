@@ -28,20 +28,22 @@ def _place(new: CompressedRows, rows: Array, pattern: CompressedRows, stray: Arr
         atomic.min(stray, 0, entry)
 
 
-def _updated_type(old: np.dtype[Any], new: np.dtype[Any]) -> np.dtype[Any]:
-    """Keep the old type, unless that would lose more than rounding does."""
+def _updated_type(old: np.dtype[Any], new: np.dtype[Any], widen: bool) -> np.dtype[Any]:
+    """Keep the old type, unless told to `widen`, or that would lose more than rounding does."""
     if new.char not in NUMBERS:
         raise TypeError(f"a matrix holds numbers of single or double precision, not {new}")
     if new.kind == "c" and old.kind != "c":
         raise TypeError(f"a matrix of {old} cannot take complex values; make a new Matrix")
-    return old if old.kind in "fc" else np.promote_types(old, new)
+    return old if old.kind in "fc" and not widen else np.promote_types(old, new)
 
 
-def from_matrix(new: CompressedRows, pattern: CompressedRows, dtype: np.dtype[Any]) -> Buffer:
+def from_matrix(
+    new: CompressedRows, pattern: CompressedRows, dtype: np.dtype[Any], widen: bool
+) -> Buffer:
     """Return another matrix's values in the order of a pattern, with zeros where it has none."""
     if new.shape != pattern.shape:
         raise ValueError(f"a matrix of shape {pattern.shape} cannot take the shape {new.shape}")
-    dtype = _updated_type(dtype, new.values.dtype)
+    dtype = _updated_type(dtype, new.values.dtype, widen)
     values = transfer.zeros(new.values.device, pattern.entries, dtype)
     rows = row_numbers(new)
     stray = transfer.write(np.array([new.entries], new.row_starts.dtype), values.device)
@@ -53,7 +55,7 @@ def from_matrix(new: CompressedRows, pattern: CompressedRows, dtype: np.dtype[An
 
 
 def from_vector(
-    values: Buffer, assembly: Assembly | None, entries: int, dtype: np.dtype[Any]
+    values: Buffer, assembly: Assembly | None, entries: int, dtype: np.dtype[Any], widen: bool
 ) -> Buffer:
     """Return values that are in the order of a source's ``data``, in the order of its rows."""
     count = entries if assembly is None else len(assembly.order)
@@ -62,5 +64,5 @@ def from_vector(
             f"expected {count} values, one for each entry of the matrix's source, but the shape "
             f"is {values.shape}"
         )
-    values = transfer.converted(values, _updated_type(dtype, values.dtype))
+    values = transfer.converted(values, _updated_type(dtype, values.dtype, widen))
     return values if assembly is None else assembly.apply(values)

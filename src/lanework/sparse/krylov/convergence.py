@@ -6,6 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from lanework.lang.errors import DeviceError
 from lanework.runtime.device import Device
 from lanework.sparse.krylov.diagnosis import NOT_IN_RANGE, asymmetry, require_finite
 from lanework.sparse.krylov.recurrence import LONGEST_RUN, Recurrence, Stop
+from lanework.sparse.operators import MatrixOperator
 
 # A restart that leaves this share of the residual has gained nothing. A few such end the solve.
 _NO_GAIN = 0.9
@@ -28,6 +30,8 @@ _SYMPTOMS = {
 def require_limits(maxiter: int | None, **tolerances: float) -> None:
     """Refuse a negative or undefined tolerance or count."""
     for name, value in tolerances.items():
+        if not hasattr(value, "__float__"):
+            raise TypeError(f"{name} must be a number, not {value!r}")
         if not 0 <= value < math.inf:
             raise ValueError(f"{name} must be finite and not negative, but is {value}")
     if maxiter is not None and operator.index(maxiter) < 0:
@@ -131,9 +135,22 @@ class Driver:
         return self.asymmetry or self.recurrence.indefinite
 
     @property
+    def _precision(self) -> np.dtype[Any]:
+        """The type of `x`, or that of another library's operator if it is narrower."""
+        A, dtype = self.recurrence.A, self.recurrence.x.dtype
+        return A.dtype if not A.recordable and A.dtype.char in "fF" else dtype
+
+    @property
+    def _other_suspect(self) -> str:
+        stored = isinstance(
+            getattr(self.recurrence.A, "unshifted", self.recurrence.A), MatrixOperator
+        )
+        return "" if stored else "; or else the operator is not linear, or changes"
+
+    @property
     def _far_off(self) -> bool:
         """Whether more of the residual is left than rounding leaves in a sound system."""
-        unit = float(np.finfo(self.recurrence.x.dtype).eps)
+        unit = float(np.finfo(self._precision).eps)
         return bool(self.norms[-1] > unit**0.25 * self._whole)
 
     def _explain_limit(self) -> str:
@@ -146,11 +163,13 @@ class Driver:
 
     def _give_up(self) -> str:
         """Explain why restarts gain nothing."""
-        dtype, far = self.recurrence.x.dtype, self._far_off
+        far = self._far_off
         if self.stop in _SYMPTOMS and (far or self.stop != Stop.STALLED):
             return self._explain(_SYMPTOMS[self.stop], self.recurrence.suspicion)
-        symptom = f"rounding in {dtype} keeps the residual above the tolerance"
-        return self._explain(symptom, NOT_IN_RANGE if far else None)
+        if far:
+            return self._explain(_SYMPTOMS[Stop.STALLED], NOT_IN_RANGE + self._other_suspect)
+        symptom = f"rounding in {self._precision} keeps the residual above the tolerance"
+        return self._explain(f"{symptom}, at {self.norms[-1] / self._whole:.1e} of b")
 
     def _explain(self, symptom: str, suspicion: str | None = None) -> str:
         require_finite(self.recurrence.A, "A")

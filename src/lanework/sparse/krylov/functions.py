@@ -20,7 +20,7 @@ from lanework.sparse.krylov.diagnosis import asymmetry
 from lanework.sparse.krylov.generalized_residual import DEFAULT_RESTART, GeneralizedResidual
 from lanework.sparse.krylov.minimal_residual import MinimalResidual
 from lanework.sparse.krylov.recurrence import Indefinite, Stop
-from lanework.sparse.krylov.system import System, first_failure
+from lanework.sparse.krylov.system import Call, first_failure
 from lanework.sparse.operators import Operator
 
 # SciPy's status for a breakdown of BiCGStab.
@@ -77,7 +77,8 @@ def cg(
         0 only if the residual of `x`, worked out afresh in double precision, meets the goal; a
         ``LinearOperator`` gives its product in its own precision, and a device without float64
         works in single precision throughout. Otherwise the number of iterations, and at least 1,
-        of the first column that failed. A ``RuntimeWarning`` names a flaw of `A`.
+        of the first column that failed. A ``RuntimeWarning`` names any cause
+        but the limit of iterations.
 
     Raises
     ------
@@ -96,11 +97,11 @@ def cg(
     (0, True)
     """
     require_limits(maxiter, rtol=rtol, atol=atol)
-    system = System(ConjugateGradients, A, b, x0, M)
-    system.callback = system.with_iterate(callback)
-    outcomes = system.solve(rtol, atol, 10 * system.size if maxiter is None else maxiter)
-    system.warn(outcomes)
-    return system.x, first_failure([outcome.info for outcome in outcomes])
+    call = Call(ConjugateGradients, A, b, x0, M)
+    call.callback = call.with_iterate(callback)
+    outcomes = call.solve(rtol, atol, 10 * call.size if maxiter is None else maxiter)
+    call.warn(outcomes)
+    return call.x, first_failure([outcome.info for outcome in outcomes])
 
 
 @operation
@@ -142,12 +143,12 @@ def bicgstab(
     (0, True)
     """
     require_limits(maxiter, rtol=rtol, atol=atol)
-    system = System(BiconjugateGradients, A, b, x0, M)
-    system.callback = system.with_iterate(callback)
-    outcomes = system.solve(rtol, atol, 10 * system.size if maxiter is None else maxiter)
-    system.warn(outcomes)
+    call = Call(BiconjugateGradients, A, b, x0, M)
+    call.callback = call.with_iterate(callback)
+    outcomes = call.solve(rtol, atol, 10 * call.size if maxiter is None else maxiter)
+    call.warn(outcomes)
     infos = [_BROKE_DOWN if o.flaw and o.stop == Stop.BREAKDOWN else o.info for o in outcomes]
-    return system.x, first_failure(infos)
+    return call.x, first_failure(infos)
 
 
 @operation
@@ -211,17 +212,17 @@ def gmres(
         callback_type = "legacy"
         message = "gmres was given a callback and no callback_type, and takes 'legacy' for now"
         warnings.warn(message, DeprecationWarning, stacklevel=3)
-    system = System(functools.partial(GeneralizedResidual, restart=restart), A, b, x0, M)
+    call = Call(functools.partial(GeneralizedResidual, restart=restart), A, b, x0, M)
     if callback_type == "x":
-        system.recurrence.after_cycle = system.with_iterate(callback)
+        call.recurrence.after_cycle = call.with_iterate(callback)
     elif callback is not None:
-        system.callback = lambda: as_caller(callback, system.estimate())
+        call.callback = lambda: as_caller(callback, call.estimate())
     legacy = callback is not None and callback_type == "legacy"
-    unit = 1 if legacy else max(1, min(restart, system.size))
-    most = 10 * system.size if maxiter is None else operator.index(maxiter)
-    outcomes = system.solve(rtol, atol, unit * most)
-    system.warn(outcomes)
-    return system.x, first_failure([-(-outcome.info // unit) for outcome in outcomes])
+    unit = 1 if legacy else max(1, min(restart, call.size))
+    most = 10 * call.size if maxiter is None else operator.index(maxiter)
+    outcomes = call.solve(rtol, atol, unit * most)
+    call.warn(outcomes)
+    return call.x, first_failure([-(-outcome.info // unit) for outcome in outcomes])
 
 
 @operation
@@ -286,17 +287,17 @@ def minres(
         raise TypeError(f"shift must be a real number, not {shift!r}")
     if not math.isfinite(shift):
         raise ValueError(f"shift must be finite, but is {shift}")
-    system = System(MinimalResidual, A, b, x0, M, float(shift))
+    call = Call(MinimalResidual, A, b, x0, M, float(shift))
     if check:
-        for part, noun in (system.A, "matrix"), (system.M, "preconditioner"):
+        for part, noun in (call.A, "matrix"), (call.M, "preconditioner"):
             if isinstance(part, Operator) and (flaw := asymmetry(part, noun)):
                 raise ValueError(f"non-symmetric {noun}: {flaw}, so use gmres or bicgstab")
-    maxiter = 5 * system.size if maxiter is None else maxiter
-    system.callback = system.with_iterate(callback)
+    maxiter = 5 * call.size if maxiter is None else maxiter
+    call.callback = call.with_iterate(callback)
     if show:
-        print(f"minres: n = {system.size}, shift = {shift:g}, rtol = {rtol:g}, maxiter = {maxiter}")
-        system.show_progress()
-    outcomes = system.solve(rtol, 0.0, maxiter)
+        print(f"minres: n = {call.size}, shift = {shift:g}, rtol = {rtol:g}, maxiter = {maxiter}")
+        call.show_progress()
+    outcomes = call.solve(rtol, 0.0, maxiter)
     if any(outcome.flaw is Indefinite.PRECONDITIONER for outcome in outcomes):
         raise ValueError("indefinite preconditioner: minres needs a definite M; gmres takes any")
     for outcome in outcomes if show else ():
@@ -304,5 +305,5 @@ def minres(
             f"minres: relative residual {outcome.residual:.3e} after {outcome.iterations} "
             f"iterations: {outcome.failure or 'converged'}"
         )
-    system.warn(outcomes)
-    return system.x, first_failure([outcome.info for outcome in outcomes])
+    call.warn(outcomes)
+    return call.x, first_failure([outcome.info for outcome in outcomes])

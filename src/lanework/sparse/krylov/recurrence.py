@@ -23,7 +23,7 @@ from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import Kernel, kernel
 from lanework.runtime.step import Step, record
 from lanework.sparse.krylov.residual import Gauge, Residual
-from lanework.sparse.operators import Operator, parts_of, widened
+from lanework.sparse.operators import Operator, parts_of, rehearsed, widened
 
 LONGEST_RUN = 4096
 """The most iterations whose residuals the device remembers."""
@@ -239,8 +239,10 @@ class Recurrence:
         """Iterate up to `most` times. Return how often, and whether there is a reason to stop."""
         before = self._count
         if callback is not None or not self.A.recordable or (self._M and not self._M.recordable):
+            self._prepare()
+            iterate = rehearsed(self._iterate, self.x.device)
             for _ in range(most):
-                self._iterate()
+                iterate()
                 self._read_scalars()
                 if callback is not None:
                     callback()
@@ -256,10 +258,13 @@ class Recurrence:
             self._read_scalars()
         return self._count - before, self._stop
 
+    def _prepare(self) -> None:
+        for operator in filter(None, (self.A, self._M)):
+            operator.prepare()
+
     def _recorded(self) -> Step:
         if self._step is None:
-            for operator in filter(None, (self.A, self._M)):
-                operator.prepare()
+            self._prepare()
             with record(self.x.device) as step:
                 self._iterate()
             self._step = step

@@ -17,13 +17,18 @@ from lanework.sparse.krylov.convergence import Driver, require_float64
 from lanework.sparse.krylov.diagnosis import require_finite
 from lanework.sparse.krylov.recurrence import Diagonal, Recurrence, Stop
 from lanework.sparse.operators import (
-    MatrixOperator,
     Operator,
     ShiftedOperator,
     as_columns,
     as_operator,
 )
-from lanework.sparse.preconditioners import Breakdown, build_preconditioner, builder
+from lanework.sparse.preconditioners import (
+    PRECONDITIONERS,
+    Breakdown,
+    build_preconditioner,
+    builder,
+    require_entries,
+)
 from lanework.sparse.preconditioners.jacobi import Jacobi
 from lanework.sparse.traits import traits_of
 
@@ -32,13 +37,17 @@ _CALLER = 4
 
 
 class Outcome(NamedTuple):
-    """How one column's solve went. `residual` is the true one, relative to `b`."""
+    """How one column's solve went. `residual` is the true one, relative to `b`.
+
+    A failure is `unexpected` if it came before the limit of iterations, and the goal was not 0.
+    """
 
     failure: str | None
     flaw: str | None
     iterations: int
     residual: float
     stop: Stop
+    unexpected: bool = False
 
     @property
     def info(self) -> int:
@@ -46,8 +55,8 @@ class Outcome(NamedTuple):
         return max(self.iterations, 1) if self.failure else 0
 
 
-class System[R: Recurrence]:
-    """A checked system, with one recurrence for all its right-hand sides.
+class Call[R: Recurrence]:
+    """The checked arguments of one call, with one recurrence for all its right-hand sides.
 
     Attributes
     ----------
@@ -74,7 +83,10 @@ class System[R: Recurrence]:
         dtype, count = np.result_type(*kinds), self._sides.shape[1]
         if dtype.char in "dD":
             require_float64(b.device)
-        self._guesses = self._checked_guesses(x0, dtype)
+        if isinstance(x0, str) and x0 != "Mb":
+            raise ValueError(f"x0 is an array or 'Mb', not {x0!r}")
+        given = x0 is not None and not isinstance(x0, str)
+        self._guesses = checked_guesses(admit(x0), self._sides, dtype) if given else x0
         self.M = _preconditioner(M, self.A, dtype)
         x = Buffer.empty(b.device, size, dtype)
         # The copy of one right-hand side is spared.
@@ -83,17 +95,6 @@ class System[R: Recurrence]:
         self.x = x if count == 1 else Buffer.empty(b.device, (count, size), dtype).T
         self.callback: Callable[[], None] | None = None
         self._norm, self._shown = math.nan, 0
-
-    def _checked_guesses(self, x0: Any, dtype: np.dtype[Any]) -> Buffer | str | None:
-        if x0 is None or isinstance(x0, str):
-            if x0 not in (None, "Mb"):
-                raise ValueError(f"x0 is an array or 'Mb', not {x0!r}")
-            return x0
-        guesses = as_columns(admit(x0), "x0", self.size)
-        if guesses.shape[1] not in (1, self._sides.shape[1]):
-            raise ValueError(f"x0 must have the shape of b, or one column, not {guesses.shape}")
-        _require_kind(guesses.dtype, "x0", dtype)
-        return guesses.broadcast(self._sides.shape)
 
     def with_iterate(self, callback: Callable[[Any], object] | None) -> Callable[[], None] | None:
         """Return what calls a user's function with a copy of the current `x`."""
@@ -131,9 +132,9 @@ class System[R: Recurrence]:
         return outcomes
 
     def warn(self, outcomes: list[Outcome]) -> None:
-        """Warn of the first failure that is due to a flaw."""
+        """Warn of the first failure that is due to a flaw, or is unexpected."""
         for column, outcome in enumerate(outcomes):
-            if outcome.flaw:
+            if outcome.flaw or outcome.unexpected:
                 where = f" in column {column}" if len(outcomes) > 1 else ""
                 message = f"{self.recurrence.name} failed{where}: {outcome.failure}"
                 warnings.warn(message, RuntimeWarning, stacklevel=_CALLER)
@@ -159,7 +160,8 @@ class System[R: Recurrence]:
                 fit = "symmetric and definite" if self.recurrence.needs_symmetry else "fit for it"
                 failure += f"; or else the preconditioner is not {fit}"
         residual = driver.norms[0] / self._norm
-        return Outcome(failure, driver.flaw, driver.iterations, residual, driver.stop)
+        unexpected = bool(failure and driver.iterations < maxiter and (rtol or atol))
+        return Outcome(failure, driver.flaw, driver.iterations, residual, driver.stop, unexpected)
 
     def _require_finite_preconditioner(self) -> None:
         if isinstance(self.M, Operator):
@@ -171,6 +173,20 @@ class System[R: Recurrence]:
             transfer.copy(self._guesses[:, column], x)
         else:
             self.recurrence.precondition(b, x)
+
+
+def checked_guesses(x0: Buffer, sides: Buffer, dtype: np.dtype[Any]) -> Buffer:
+    """Return a first guess for each column of right-hand sides."""
+    guesses = as_columns(x0, "x0", len(sides))
+    if guesses.shape[1] not in (1, sides.shape[1]):
+        raise ValueError(f"x0 must have the shape of b, or one column, not {x0.shape}")
+    _require_kind(guesses.dtype, "x0", dtype)
+    return guesses.broadcast(sides.shape)
+
+
+def fusable(M: Operator) -> Operator | Diagonal:
+    """Return a preconditioner as a recurrence takes it, which applies a diagonal by itself."""
+    return M.inverse if isinstance(M, Jacobi) else M
 
 
 def first_failure(infos: list[int]) -> int:
@@ -188,22 +204,18 @@ def _require_kind(given: np.dtype[Any], name: str, dtype: np.dtype[Any]) -> None
 
 
 def _preconditioner(M: Any, A: Operator, dtype: np.dtype[Any]) -> Operator | Diagonal:
-    if M is None:
+    if M is None or (isinstance(M, str) and M == "none"):
         return None
     if not isinstance(M, str):
         operator = as_operator(M, "M", A.shape[0])
         _require_kind(operator.dtype, "M", dtype)
-        return operator.inverse if isinstance(operator, Jacobi) else operator
-    if M == "jacobi":
-        if not A.has_diagonal:
-            raise ValueError(
-                "M='jacobi' needs the diagonal of A, which this operator does not give"
-            )
-        return A.inverse_diagonal(dtype if A.dtype.kind == "c" else np.finfo(dtype).dtype)
-    builder(M, {})
+        return fusable(operator)
     matrix = A.unshifted if isinstance(A, ShiftedOperator) else A
-    if not isinstance(matrix, MatrixOperator):
-        raise ValueError(f"M={M!r} needs the entries of A, which an operator does not give")
+    if M in PRECONDITIONERS:
+        require_entries(M, matrix)
+    if M == "jacobi":
+        return A.inverse_diagonal(dtype if A.dtype.kind == "c" else np.finfo(dtype).dtype)
+    builder(M, {})  # It refuses an unknown name before the matrix is looked at.
     try:
         return build_preconditioner(M, matrix, traits_of(matrix))
     except Breakdown:

@@ -79,7 +79,7 @@ class Run(Driver):
         self._least = self.norms[0]
         self.history.append(self._least / self._first)
         failure = self.converge(self.bounds)
-        if not failure and self._weights and isinstance(self._weights.values, Buffer) and start[2]:
+        if not failure and self._weights and self._weights.may_hide_ties and start[2]:
             # A penalty that ties two unknowns fills every norm of b, and hides their common motion.
             bound = _HEADROOM * rtol * self._weights.typical_load(self.recurrence.x, start[2])
             if self.norms[0] > bound:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -14,8 +14,10 @@ from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
 from lanework.runtime.operation import admit, operation, working_device
+from lanework.sparse.kernel_operator import KernelOperator
 from lanework.sparse.krylov import METHODS
 from lanework.sparse.krylov.convergence import require_float64, require_limits
+from lanework.sparse.krylov.system import checked_guesses
 from lanework.sparse.operators import PRODUCTS, Operator, as_columns, as_operator
 from lanework.sparse.preconditioners import PRECONDITIONERS, require_count
 from lanework.sparse.solving.climb import Climb, Goal
@@ -121,7 +123,8 @@ class Solver:
     Parameters
     ----------
     A
-        As for `solve`. A `Matrix` is followed through its updates; any other matrix is copied.
+        As for `solve`. A `Matrix` is followed through its updates; any other matrix is copied,
+        and is widened if an update needs that. An operator is set up anew for each solve.
     method, preconditioner, near_null_space, coordinates, block_size, device
         As for `solve`.
     rtol, maxiter
@@ -167,6 +170,7 @@ class Solver:
             method,
             preconditioner if isinstance(preconditioner, str) else _owned(preconditioner),
         )
+        self._widens = self.A is not A
         operator = as_operator(self.A, "A")
         self.shape = operator.shape
         self._hints = _hints(self.shape[0], near_null_space, coordinates, block_size)
@@ -174,9 +178,13 @@ class Solver:
 
     def _set_up(self, operator: Operator, proven: Plan | None) -> None:
         self._system = system = System(operator, *self._choices, self._hints)
-        self._lease = self.A.lease if is_matrix(self.A) else None
-        if self._lease:
-            system.proven = proven if proven in system.plans else None
+        # Nothing tells of a change in an operator's arrays or numbers, so nothing of it is kept.
+        stored = is_matrix(self.A) and not isinstance(self._choices[1], KernelOperator)
+        self._lease = self.A.lease if stored else None
+        # New values may have no need of a factorisation, and the quick tries cost less than one.
+        if proven and proven.preconditioner != "ilut" and proven in system.plans:
+            system.proven = proven
+        if stored:
             system.prepare()
 
     def solve(
@@ -198,15 +206,18 @@ class Solver:
 
     @operation
     def _solve(self, b: Array, x0: Array | None, goal: Goal, device: Device) -> Solution:
-        if self._lease and self._lease.expired:
+        if self._lease is None or self._lease.expired:
             self._set_up(as_operator(self.A, "A"), self._system.proven)
         return _solve_columns(self._system, b, x0, goal)
 
     def update(self, values: Any) -> None:
         """Give the matrix new values, as `Matrix.update` does. The next solve sets up again."""
         if not is_matrix(self.A):
-            raise TypeError("this solver has an operator, whose values cannot be updated")
-        self.A.update(values)
+            raise TypeError("this solver has an operator, whose arrays each solve reads anew")
+        self.A.update(values, widen=self._widens)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Solver cannot be pickled or copied; make another from its attribute A")
 
     def __repr__(self) -> str:
         plan, built = self._system.proven, self._system.preconditioner
@@ -267,15 +278,9 @@ def _hints(size: int, modes: Any, coordinates: Any, block_size: int | None) -> d
 
 def _solve_columns(system: System, b: Buffer, x0: Buffer | None, goal: Goal) -> Solution:
     size = system.A.shape[0]
-    sides, guesses = as_columns(b, "b", size), None
+    sides = as_columns(b, "b", size)
     count, dtype = sides.shape[1], system.solution_type(b)
-    if x0 is not None:
-        guesses = as_columns(x0, "x0", size)
-        if guesses.shape[1] not in (1, count):
-            raise ValueError(f"x0 must have the shape of b, or one column, not {x0.shape}")
-        if guesses.dtype.kind == "c" and dtype.kind != "c":
-            raise TypeError("x0 is complex, and A and b are real")
-        guesses = guesses.broadcast(sides.shape)
+    guesses = None if x0 is None else checked_guesses(x0, sides, dtype)
     x = Buffer.empty(b.device, (count, size), dtype)
     report = Solution(None, 0, 0.0, np.zeros(1), *system.plans[0][:2])
     attempts: list[Attempt] = []

@@ -13,9 +13,9 @@ from lanework.runtime.operation import working_device
 from lanework.sparse.krylov import METHODS
 from lanework.sparse.krylov.diagnosis import not_hermitian, require_finite
 from lanework.sparse.krylov.recurrence import Diagonal, Recurrence
+from lanework.sparse.krylov.system import fusable
 from lanework.sparse.operators import MatrixOperator, Operator, as_operator, widened
-from lanework.sparse.preconditioners import Breakdown, build_preconditioner
-from lanework.sparse.preconditioners.jacobi import Jacobi
+from lanework.sparse.preconditioners import Breakdown, build_preconditioner, require_entries
 from lanework.sparse.solving.strategy import NEEDS_SYMMETRY, Plan, make_plans
 from lanework.sparse.solving.weights import Weights
 from lanework.sparse.traits import Traits, is_hermitian, traits_of
@@ -24,11 +24,11 @@ _HINTS = {"amg": ("near_null_space", "block_size"), "block-jacobi": ("block_size
 
 
 class Findings(NamedTuple):
-    """`model` is the matrix that preconditioners are built from. An operator has only traits."""
+    """`source` is what preconditioners are built from."""
 
     traits: Traits
     weights: Weights | None
-    model: MatrixOperator | None
+    source: Operator
 
 
 class System:
@@ -48,11 +48,8 @@ class System:
             preconditioner = getattr(preconditioner, "name", "given")
         elif self.matrix is None and preconditioner == "auto":
             preconditioner = "jacobi" if A.has_diagonal else "none"
-        elif self.matrix is None and preconditioner not in ["none", "jacobi"][: 1 + A.has_diagonal]:
-            raise ValueError(
-                f"the preconditioner {preconditioner} needs entries of A, which this operator does "
-                "not give"
-            )
+        elif preconditioner not in ("auto", "none"):
+            require_entries(preconditioner, A)
         self._preconditioner: str = preconditioner
         self._built: tuple[Any, Operator | Diagonal] | None = None
         self._recurrence: tuple[Any, Recurrence] | None = None
@@ -61,17 +58,21 @@ class System:
 
     @functools.cached_property
     def findings(self) -> Findings:
-        """What a look at the matrix shows. An operator's diagonal is taken to be positive."""
-        if self.matrix is None:
-            return Findings(Traits(is_hermitian(self.A), self.A.shape[0], 0, 0), None, None)
-        traits = traits_of(self.matrix)
-        weights = Weights(self.matrix, traits.looks_definite)
+        """What a look at the matrix shows. An unknown diagonal is taken to be positive."""
+        if not self.A.has_diagonal:
+            return Findings(Traits(is_hermitian(self.A), self.A.shape[0], 0, 0), None, self.A)
+        traits = traits_of(self.A)
+        if (
+            self.matrix is None and not traits.sign
+        ):  # Such a diagonal is no guide to the rows' sizes.
+            return Findings(traits, None, self.A)
+        weights = Weights(self.A, traits.looks_definite)
         if weights.has_penalties and not traits.hermitian:
             # A constraint that replaces a row and leaves its column spoils no symmetry that counts.
             free = weights.uncoupled()
             if (of_free := traits_of(free)).hermitian:
-                return Findings(of_free, Weights(self.matrix, of_free.looks_definite), free)
-        return Findings(traits, weights, self.matrix)
+                return Findings(of_free, Weights(self.A, of_free.looks_definite), free)
+        return Findings(traits, weights, self.A)
 
     @functools.cached_property
     def plans(self) -> list[Plan]:
@@ -101,18 +102,17 @@ class System:
 
     def _build(self, name: str, options: Any) -> Operator | Diagonal:
         if self._given is not None:
-            return self._given.inverse if isinstance(self._given, Jacobi) else self._given
+            return fusable(self._given)
         if name == "none":
             return None
-        traits, weights, model = self.findings
+        traits, weights, source = self.findings
         if name == "jacobi" and weights is not None and traits.looks_definite:
             return weights.values  # The inverse diagonal, which an iteration then reads only once.
         if name == "jacobi":
             return self.A.inverse_diagonal(widened(self.A.dtype, working_device()))
-        assert model is not None
         require_finite(self.A, "A")
         hints = {key: self.hints[key] for key in _HINTS.get(name, ()) if key in self.hints}
-        return build_preconditioner(name, model, traits, **hints, **dict(options))
+        return build_preconditioner(name, source, traits, **hints, **dict(options))
 
     def recurrence_for(self, plan: Plan, b: Buffer) -> Recurrence:
         """Return a recurrence with `b` in it. It is kept, and so is the step that it records."""

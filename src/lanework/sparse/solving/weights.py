@@ -8,6 +8,7 @@ iteration; each is solved for by itself.
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -19,9 +20,10 @@ from lanework.primitives.summation import Summation, Sweep
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
+from lanework.runtime.operation import working_device
 from lanework.sparse.compressed import CompressedRows, row_numbers
 from lanework.sparse.krylov.residual import squared
-from lanework.sparse.operators import MatrixOperator, reciprocal, widened
+from lanework.sparse.operators import MatrixOperator, Operator, reciprocal, widened
 
 # The most that a row's other entries add up to, once the matrix is scaled to a unit diagonal: a
 # penalty about 1e10 times the stiffness. Unlike plain dominance, no change of units alters this.
@@ -57,11 +59,11 @@ def _weigh(
 ) -> None:
     row = index()
     size = diagonal[row].real if by_diagonal else abs(diagonal[row])
-    if not by_diagonal:
+    if not by_diagonal and A is not None:
         start, stop = int(A.row_starts[row]), int(A.row_starts[row + 1])
         for entry in range(start, stop, (stop - start) // _SAMPLED_ENTRIES + 1):
             size = max(size, abs(diagonal.dtype.type(A.values[entry])))
-    penalty = diagonal[row] != 0 and _is_penalty(A, row, diagonal)
+    penalty = A is not None and diagonal[row] != 0 and _is_penalty(A, row, diagonal)
     weights[row] = 0 if penalty else reciprocal(size)
     for note, holds in enumerate((penalty, size != diagonal[0].real)):
         if holds and not atomic.load(seen, note):
@@ -118,16 +120,18 @@ class Weights:
     ----------
     values
         A vector or one number: 0 for a penalty row; else the inverse of the diagonal if the matrix
-        looks `definite`, and of the row's largest entry if not.
+        looks `definite`, and of the row's largest entry if not. An operator shows only its
+        diagonal, so has no penalty rows.
     """
 
-    def __init__(self, A: MatrixOperator, definite: bool) -> None:
-        device, size = A.rows.values.device, A.shape[0]
+    def __init__(self, A: Operator, definite: bool) -> None:
+        device, size = working_device(), A.shape[0]
+        self._rows: Any = A.rows if isinstance(A, MatrixOperator) else None
         diagonal = A.diagonal(widened(A.dtype, device))
         weights, seen = Buffer.empty(device, size, float), transfer.zeros(device, 2, np.int32)
-        _weigh.over(size)(A.rows, diagonal, definite, weights, seen)
+        _weigh.over(size)(self._rows, diagonal, definite, weights, seen)
         notes = transfer.read(seen)
-        self._A, self._diagonal = A, diagonal if notes[_PENALTIES] else None
+        self._diagonal = diagonal if notes[_PENALTIES] else None
         self.values: Buffer | float = weights
         if size and not notes.any():
             self.values = float(transfer.read(weights[0]))
@@ -136,6 +140,11 @@ class Weights:
     def has_penalties(self) -> bool:
         """Whether any row has the weight 0."""
         return self._diagonal is not None
+
+    @property
+    def may_hide_ties(self) -> bool:
+        """Whether rows differ in scale, though the penalty rows have been looked for."""
+        return self._rows is not None and isinstance(self.values, Buffer)
 
     def typical_load(self, x: Buffer, size: float) -> float:
         """Return the norm of `x` times the scale of a typical row: their geometric mean.
@@ -149,7 +158,7 @@ class Weights:
 
     def uncoupled(self) -> MatrixOperator:
         """Return the matrix without what joins the penalty rows' unknowns to any others."""
-        A = self._A.rows
+        A = self._rows
         values = Buffer.empty(A.values.device, A.entries, A.values.dtype)
         _uncouple.over(A.entries)(A, row_numbers(A), self.values, values)
         return MatrixOperator(A._replace(values=values))
@@ -165,7 +174,7 @@ class Weights:
         solved = Buffer.empty(x.device, len(x), x.dtype)
         for _ in range(_MOST_SWEEPS):
             moved = transfer.zeros(x.device, 1, np.int32)
-            _solve_rows.over(len(x))(self._A.rows, self._diagonal, self.values, b, x, solved)
+            _solve_rows.over(len(x))(self._rows, self._diagonal, self.values, b, x, solved)
             _settle.over(len(x))(self.values, solved, x, moved)
             if not transfer.read(moved)[0]:
                 break
