@@ -8,7 +8,7 @@ import numpy as np
 
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
-from lanework.runtime.operation import working_device
+from lanework.runtime.operation import room_for, working_device
 from lanework.runtime.settings import CURRENT
 from lanework.sparse.formats.bands import Bands, build_bands
 from lanework.sparse.formats.tiles import multiply_by_tiles
@@ -31,11 +31,11 @@ def _as_bands(matrix: Matrix) -> Bands | None:
     return copy
 
 
-def multiply_dense(matrix: Matrix, X: Buffer, dtype: np.dtype[Any]) -> Buffer:
-    """Return ``matrix @ X``, worked out in a type."""
+def multiply_dense(matrix: Matrix, X: Buffer, dtype: np.dtype[Any], out: Buffer | None) -> Buffer:
+    """Return ``matrix @ X``, worked out in a type, and in `out` where that is no extra work."""
     rows, columns = matrix.shape[0], X.shape[1]
     if columns > 1 and rows and (bands := _as_bands(matrix)):
-        Y = Buffer.empty(X.device, (rows, columns), dtype)
+        Y = room_for((rows, columns), dtype, out)
         multiply_by_tiles(bands.lines, transfer.converted(X, dtype), Y)
         return Y
     storage, Y = matrix.storage(), Buffer.empty(X.device, (columns, rows), dtype)

@@ -189,7 +189,7 @@ class Matrix(LinearOperator):
             step.rely_on(self.lease)
         dtype = np.promote_types(self.dtype, x.dtype)
         if x.ndim == 2:
-            return multiply_dense(self, x, dtype)
+            return multiply_dense(self, x, dtype, out)
         y = room_for((rows,), dtype, out)
         multiply(self.storage(), transfer.converted(x, x.dtype), y)
         return y
