@@ -5,8 +5,9 @@ solve for `A @ ones` to 1e-8 from a symmetric Matrix Market file, and save `x`, 
 checked. The times include starting Python, imports, reading the file and, on a GPU, creating the
 context. `first call` compiles whatever is not yet in the disk cache; later runs find it there.
 
-A small system takes as long as the imports: Typer and LLVM, or CuPy and a context, on top of the
-peer's own. A large file's time is mostly that of the strict reader, which uses one core.
+A small system takes as long as the imports: Typer with Pydantic, and LLVM or CuPy and a context, on
+top of NumPy and `scipy.sparse`, which the peer needs too. A large file's time is mostly that of the
+strict reader.
 """
 
 import json

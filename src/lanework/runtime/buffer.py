@@ -207,6 +207,8 @@ class Buffer:
             rows = range(self.shape[0])[key]
             offset = rows.start * self.strides[0] if rows else 0
             return self.restrided((len(rows), *self.shape[1:]), self.strides, offset)
+        if type(key) is int and self.shape and 0 <= key < self.shape[0]:
+            return self.restrided(self.shape[1:], self.strides[1:], key * self.strides[0])
         keys = list(key) if isinstance(key, tuple) else [key]
         for k in keys:
             if isinstance(k, bool) or not isinstance(k, _INDEX_TYPES):

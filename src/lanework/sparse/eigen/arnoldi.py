@@ -51,6 +51,13 @@ _COLUMNS, _GRAM = range(2)
 
 
 @kernel(checked=False)
+def _begin(start: Array, basis: Basis, z: Array) -> None:
+    basis.vectors[0, index()] = z[index()] = start[index()]
+    if index() == 0:
+        basis.newest[0], basis.shrinks[:] = 0, 1
+
+
+@kernel(checked=False)
 def _weigh(basis: Basis, dots: Array, small: Array) -> None:
     """Find how much of each vector is in the product, by Jacobi's method on the Gram matrix."""
     newest, kind, shrinks, gram = int(basis.newest[0]), small.dtype, basis.shrinks, small[_GRAM]
@@ -133,14 +140,9 @@ class Arnoldi(Search):
         self._target, self._real = target, dtype.kind != "c"
         self._most = most = _NONNEGATIVE_STEPS if problem.nonnegative else _GENERAL_STEPS
         self._space = arnoldi.Arnoldi(device, size, dtype, most)
-        self._z, self._product, self._basis = (
-            transfer.duplicate(start),
-            self._space.w,
-            self._space.basis,
-        )
-        transfer.copy(start, self._basis.vectors[0, :size])
-        transfer.fill(self._basis.newest, 0)
-        transfer.fill(self._basis.shrinks, 1)
+        self._z = Buffer.empty(device, size, dtype)
+        self._product, self._basis = self._space.w, self._space.basis
+        _begin.over(size)(start, self._basis, self._z)
         self._small = transfer.zeros(device, (2, most + 1, most + 1), dtype)
         self._extending = Summation(device, size, 1)
         self._count = 0
@@ -259,8 +261,8 @@ class Arnoldi(Search):
             x = Buffer.empty(self.device, size, np.complex128)
             parts = list(zip((stored.real, stored.imag), parts_of_vector(x), strict=True))
         for coefficients, part in parts:
-            padded = self._on_device(
-                np.pad(coefficients, (0, len(self._basis.coefficients) - len(stored)))
-            )
-            _combine.over(size)(self._basis._replace(coefficients=padded), len(stored), part)
+            padded = np.zeros(len(self._basis.coefficients), coefficients.dtype)
+            padded[: len(stored)] = coefficients
+            basis = self._basis._replace(coefficients=self._on_device(padded))
+            _combine.over(size)(basis, len(stored), part)
         return x

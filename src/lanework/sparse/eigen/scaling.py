@@ -18,7 +18,7 @@ from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.operators import Operator
-from lanework.sparse.vectors import Seen, in_few_types, survey_values
+from lanework.sparse.value_survey import Seen, in_few_types, survey_values
 
 # Within so many powers of two, no square of a product or of its rounding errors leaves the range.
 _MODERATE = 100

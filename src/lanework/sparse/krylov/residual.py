@@ -138,7 +138,7 @@ def _true_residual(
     terms = (sweep.partials.dtype.type(0),) * sweep.sums
     if inside:
         wide = residual.wide.type
-        value = wide(b[i]) if product is None else wide(b[i]) - product[i]
+        value = wide(b[i]) - product[i] if len(product) else wide(b[i])
         scaled = value * scales[0]
         kept = (residual.energy(i, scaled), *residual.keep(i, scaled, scales[1:]))
         terms = kept if residual.weights is None else (*kept, squared(value * scales[3]))
@@ -173,6 +173,8 @@ class Gauge:
     def measure(self, b: Buffer, product: Buffer | None) -> list[float]:
         """Set `r` to ``b - product``, scaled. Return the norms."""
         residual, summation, scales = self._residual, self.summation, self.scales
+        # An empty vector stands for none, which spares compiling a second kernel.
+        product = Buffer.empty(b.device, 0, residual.wide) if product is None else product
         # Well inside the range of the vectors' type, even once the residual has shrunk.
         safe = 2.0 ** (np.finfo(residual.r.dtype).maxexp // 4)
         most = 2.0 ** (np.finfo(residual.wide).maxexp - 4)

@@ -15,7 +15,8 @@ from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows, row_numbers, transposed
 from lanework.sparse.products import multiply
-from lanework.sparse.vectors import MODERATE, Seen, as_it_is, survey_values, with_one_value
+from lanework.sparse.value_survey import MODERATE, Seen, survey_values
+from lanework.sparse.vectors import as_it_is, with_one_value
 
 # Up to this total of whole weights, the grid that makes sums exact holds back little of a push.
 _MOST_WHOLE_WEIGHT = 2.0**40
