@@ -45,7 +45,7 @@ _RARE = 32
 
 
 class Columns(NamedTuple):
-    """`stored` holds codes into each window's `pages`, or the columns themselves."""
+    """`stored` holds the columns themselves, or codes, to which each window's `pages` add."""
 
     stored: Array
     pages: Array
@@ -55,7 +55,7 @@ class Columns(NamedTuple):
         """Return the column that a stored number stands for. 0 always stands for a valid one."""
         if self.pages is None:
             return code
-        return self.pages[window, np.int32(code) >> PAGE_BITS] + (np.int32(code) & _IN_PAGE)
+        return self.pages[window, np.int32(code) >> PAGE_BITS] + np.int32(code)
 
     @func
     def encode(self, column: Scalar, window: int) -> Scalar:
@@ -63,7 +63,7 @@ class Columns(NamedTuple):
         if self.pages is None:
             return column
         place = column >> PAGE_BITS & PAGES - 1
-        while self.pages[window, place] != column & ~_IN_PAGE:
+        while self.pages[window, place] + (place << PAGE_BITS) != column & ~_IN_PAGE:
             place = place + 1 & PAGES - 1
         return place << PAGE_BITS | column & _IN_PAGE
 
@@ -103,9 +103,15 @@ def _find_pages(row_starts: Array, columns: Array, pages: Array, lost: Array) ->
             previous = page
     barrier()
     for place in range(thread_index(), PAGES, block_threads()):
-        pages[block_index(), place] = max(table[place], 0) if table[PAGES] else _FREE
+        offset = max(table[place], 0) - (place << PAGE_BITS)
+        pages[block_index(), place] = offset if table[PAGES] else _FREE
     if thread_index() == 0 and not table[PAGES]:
         atomic.add(lost, 0, span(row_starts, first + WINDOW)[0] - int(row_starts[first]))
+
+
+def wants_pages(source: CompressedRows) -> bool:
+    """Say whether a large matrix gains by tables. A core looks one up slower than it loads."""
+    return source.width > NARROW and not source.columns.device.tuning.serial_blocks
 
 
 def find_pages(source: CompressedRows) -> tuple[Buffer | None, bool]:

@@ -33,7 +33,7 @@ from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.formats.clusters import cluster_order, hides_locality, is_scattered
-from lanework.sparse.formats.columns import NARROW, WINDOW, find_pages, find_runs
+from lanework.sparse.formats.columns import WINDOW, find_pages, find_runs, wants_pages
 from lanework.sparse.formats.lengths import Lengths, row_lengths, scattering_threads, span
 from lanework.sparse.formats.order import PIECE
 from lanework.sparse.formats.renumbering import Numbering, Renumbered
@@ -150,9 +150,7 @@ def _sorted(source: CompressedRows, census: Lengths) -> Sorted:
     device, windows = source.values.device, -(-source.height // WINDOW)
     tuning = device.tuning
     large = source.values.nbytes + source.columns.nbytes > tuning.cache_bytes
-    # Looking up a page takes a core longer than two more bytes do.
-    paged = large and source.width > NARROW and not tuning.serial_blocks
-    pages, scattered = find_pages(source) if paged else (None, False)
+    pages, scattered = find_pages(source) if large and wants_pages(source) else (None, False)
     run, broken = find_runs(source, census) if large else (1, None)
     shape = slice_height(tuning), choose_pack(census, source.values.dtype, tuning, run), run
     owners, lengths, kept = (Buffer.empty(device, windows * WINDOW, np.uint8) for _ in range(3))

@@ -77,12 +77,12 @@ def _add_together(reader: Reader, number: int, first: int) -> tuple[Scalar, ...]
         for lane, total in enumerate(totals):
             for k in unroll(A.pack * A.run):
                 code = A.columns.stored[A.place(line, first + lane) + k // A.run]
-                column = int(A.columns.decode(code, slot // WINDOW)) + k % A.run
-                if A.columns.pages is not None:
+                column = int(A.columns.decode(code, slot // WINDOW))
+                if A.columns.pages is not None and A.run > 1:
                     # The padding's page may be the last, and shorter than a run.
-                    column = min(column, len(reader.x) - 1)
+                    column = min(column, len(reader.x) - A.run)
                 place = A.place(line * A.run + k // A.pack, first + lane) + k % A.pack
-                term = times(A.values.get(place), reader.x[column], kind)
+                term = times(A.values.get(place), reader.x[column + k % A.run], kind)
                 if A.values.stored is None:
                     before = (line - start) * A.pack * A.run + k
                     term = term if before < int(A.lengths[slot + lane]) else kind(0)
