@@ -42,7 +42,7 @@ def _survey(values: Array, small: Scalar, seen: Array) -> None:
         value = np.float64(values[i].real)
         least, most = min(least, value), max(most, value)
         fractions += value - math.floor(value)
-        slightest = min(slightest, abs(value) if value != 0 else 1)
+        slightest = min(slightest, abs(value) if value != 0 else np.float64(1))
         if values.dtype.kind == "c":
             imaginary = max(imaginary, abs(values[i].imag))
             fractions += values[i].imag * 0

@@ -110,8 +110,11 @@ class Climb:
         failure = run.solve(rtol, self._guess)
         self._spent += run.iterations
         # Our further bounds may be beyond float64 where the caller's is not.
-        if failure and run.meets_plain_bounds and self._is_within_rounding(recurrence):
-            return run, None
+        if failure and run.meets_plain_bounds:
+            waived = (
+                self._is_within_rounding(recurrence) if system.matrix else run.stalled_near_goal
+            )
+            failure = None if waived else failure
         return run, failure
 
     def _is_within_rounding(self, recurrence: Recurrence) -> bool:

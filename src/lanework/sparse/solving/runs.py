@@ -62,6 +62,13 @@ class Run(Driver):
         """Whether only the scaled norms, if any, fall short."""
         return self.norms[0] <= self.bounds[0] and self.norms[-1] <= self.bounds[-1]
 
+    @property
+    def stalled_near_goal(self) -> bool:
+        """Whether restarts ceased to gain, with no flaw to blame and each norm near its bound."""
+        pairs = zip(self.norms, self.bounds, strict=True)
+        near = all(norm <= _HEADROOM * bound for norm, bound in pairs)
+        return near and not (self.flaw or self.too_slow) and self.iterations < self.maxiter
+
     def solve(self, rtol: float, guess: Buffer | None) -> str | None:
         """Leave a solution in the recurrence's `x`, or say why there is none."""
         transfer.fill(self.recurrence.x, 0)

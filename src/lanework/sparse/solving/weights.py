@@ -54,9 +54,7 @@ def _is_penalty(A: CompressedRows, row: int, diagonal: Array) -> bool:
 
 
 @kernel(checked=False)
-def _weigh(
-    A: CompressedRows, diagonal: Array, by_diagonal: Const[bool], weights: Array, seen: Array
-) -> None:
+def _weigh(A: Any, diagonal: Array, by_diagonal: Const[bool], weights: Array, seen: Array) -> None:
     row = index()
     size = diagonal[row].real if by_diagonal else abs(diagonal[row])
     if not by_diagonal and A is not None:
