@@ -39,8 +39,11 @@ _UNSCRAMBLE = np.uint32(pow(int(_SCRAMBLE), -1, 1 << 32))
 _ALOOF = np.uint32(0xFFFFFFFF)
 
 _GROUPS, _WALKERS, _STEPS = 16, 256, 16
-# Columns are near if they differ by less than this.
 NEAR = 64
+"""Columns are near if they differ by less than this."""
+
+# In any order, so many rows have a neighbour with near columns if each node has three unknowns.
+_LEAST_NEAR = 0.65
 # Of the walkers from one node of a 3-D mesh so many meet, and in a random graph hardly any.
 _LEAST_MEETINGS = 2
 # Long rows, which belong to no neighbourhood, may hold one in so many of the entries.
@@ -76,8 +79,8 @@ def _gaps(source: CompressedRows, steps: int, *, abreast: bool) -> Array:
 
 
 def is_scattered(source: CompressedRows) -> bool:
-    """Say whether neighbouring rows of a square matrix mostly use different parts of x."""
-    return bool(np.mean(_gaps(source, 1, abreast=True) < NEAR) < 0.5)
+    """Say whether neighbouring rows of a square matrix often use different parts of x."""
+    return bool(np.mean(_gaps(source, 1, abreast=True) < NEAR) < _LEAST_NEAR)
 
 
 def hides_locality(source: CompressedRows, lengths: Lengths) -> bool:

@@ -7,17 +7,22 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from lanework.lang.function import func
-from lanework.lang.intrinsics import index
-from lanework.lang.types import Array, Scalar
+from lanework.lang.intrinsics import index, prefetch
+from lanework.lang.types import Array, Const, Scalar
 from lanework.primitives.scans import cumsum
+from lanework.primitives.searching import bisect
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
-from lanework.sparse.compressed import CompressedRows, gathered, row_numbers
+from lanework.sparse.compressed import CompressedRows, gathered
 from lanework.sparse.formats import Storage
-from lanework.sparse.formats.lengths import span
+from lanework.sparse.formats.lengths import scattering_threads, span
 from lanework.sparse.formats.values import Words, as_words
 from lanework.sparse.products import multiply
+
+_CORE_SHARE, _ROWS_AHEAD = 4096, 8
 
 
 class Numbering(NamedTuple):
@@ -45,7 +50,10 @@ class Numbering(NamedTuple):
     def applied(self, source: CompressedRows, into: CompressedRows | None = None) -> CompressedRows:
         """Return a matrix under the new numbers, with which its columns do not ascend."""
         into = into or self.room(source)
-        _move.over(into.entries)(as_words(source), self, row_numbers(into), as_words(into))
+        threads = scattering_threads(self.order)
+        share = _CORE_SHARE if threads == 1 else 1
+        launch = _move.blocks(-(-into.entries // (threads * share)), threads)
+        launch(as_words(source), self, as_words(into), share)
         return into
 
 
@@ -59,12 +67,35 @@ def _measure(row_starts: Array, order: Array, lengths: Array) -> None:
     lengths[index()] = span(row_starts, int(order[index() - 1]))[1] if index() else 0
 
 
+@func
+def _starts_by(row: int, row_starts: Array, place: int) -> Scalar:
+    return row_starts[row] <= place
+
+
+@func
+def _fetch_ahead(source: Words, order: Array, row: int) -> None:
+    """Ask for the rows that come soon, which lie anywhere."""
+    prefetch(source.row_starts, order[min(row + 2 * _ROWS_AHEAD, len(order) - 1)])
+    start, length = span(source.row_starts, int(order[min(row + _ROWS_AHEAD, len(order) - 1)]))
+    for entry in (start, start + length // 2, start + length - 1):
+        prefetch(source.columns, entry)
+        prefetch(source.words, entry)
+
+
 @kernel(checked=False)
-def _move(source: Words, numbering: Numbering, rows: Array, into: Words) -> None:
-    place, row = index(), rows[index()]
-    entry = int(source.row_starts[numbering.order[row]]) + place - int(into.row_starts[row])
-    into.columns[place] = numbering.places[source.columns[entry]]
-    into.words[place] = source.words[entry]
+def _move(source: Words, numbering: Numbering, into: Words, share: Const[int]) -> None:
+    """Give each thread so many consecutive entries to fill."""
+    place, stop = index() * share, min((index() + 1) * share, len(into.columns))
+    row = int(bisect(_starts_by, (into.row_starts, place), np.int64(0), len(numbering.order)))
+    while place < stop:
+        if share > 1:
+            _fetch_ahead(source, numbering.order, row)
+        start, length = span(into.row_starts, row)
+        shift = int(source.row_starts[numbering.order[row]]) - start
+        for entry in range(place, min(start + length, stop)):
+            into.columns[entry] = numbering.places[source.columns[entry + shift]]
+            into.words[entry] = source.words[entry + shift]
+        place, row = start + length, row + 1
 
 
 class _Totals(NamedTuple):
