@@ -154,7 +154,7 @@ def _smooth(
         if owners[other] >= 0:
             for place in range(start, stop):
                 target = place if P.columns[place] == owners[other] else target
-            for q in unroll(P.wide):
+            for q in range(P.wide):
                 terms = (A.at(entry, p, m) * modes[q, other * A.wide + m] for m in unroll(A.wide))
                 P.values[P.place(target, p, q)] -= step * sum(terms)
     for place in range(start, stop):

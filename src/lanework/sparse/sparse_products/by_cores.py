@@ -1,4 +1,8 @@
-"""Gustavson's product, for a device with a few cores: each has a total for every column."""
+"""Gustavson's product, for a device with a few cores: each has a total for every column.
+
+A first pass counts each row's entries. The second adds the terms while it lists their columns, and
+sorts those.
+"""
 
 from __future__ import annotations
 
@@ -139,7 +143,8 @@ def _add_row(
                 notes.found[end], mark = column, notes.seen.dtype.type(row + 1)
                 end += int(notes.seen[slot] != mark)
                 notes.seen[slot] = mark
-            for q in unroll(dense.wide):
+            # Unrolled in full, a product of blocks takes twice as long to compile.
+            for q in unroll(dense.wide, when=dense.wide == 1):
                 totals = tuple(dense.at(slot, p, q) for p in unroll(dense.tall))
                 totals = add_product(totals, factor, B, right, q)
                 for p in unroll(dense.tall):
@@ -169,7 +174,7 @@ def _fill(
             shift = 0
         for k in range(stop - start):
             column = C.columns[start + k] = found[k] = found[k] + shift
-            for q in unroll(C.tall * C.wide):
+            for q in unroll(C.tall * C.wide, when=C.tall * C.wide == 1):
                 C.values[C.place(start + k, 0, q)] = dense.at(first + int(column), 0, q)
                 dense.values[dense.place(first + int(column), 0, q)] = 0
 
