@@ -40,7 +40,7 @@ def small_is_large(device, monkeypatch):
     tuning = dataclasses.replace(lw.device(device).tuning, cache_bytes=1 << 14)
     monkeypatch.setattr(lw.device(device), "tuning", tuning)
     monkeypatch.setattr(clusters, "LEAST_NODES", 1000)
-    monkeypatch.setattr(clusters, "NEAR", 2)
+    monkeypatch.setattr(clusters, "NEAR", 3)
 
 
 def test_a_shuffled_mesh_is_clustered_and_keeps_its_bits(small_is_large):

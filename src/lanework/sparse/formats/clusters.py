@@ -42,8 +42,11 @@ _GROUPS, _WALKERS, _STEPS = 16, 256, 16
 NEAR = 64
 """Columns are near if they differ by less than this."""
 
-# In any order, so many rows have a neighbour with near columns if each node has three unknowns.
-_LEAST_NEAR = 0.65
+ORDERED = 0.75
+"""A new order is kept if its `nearness` is at least this."""
+
+# A mesh with three unknowns at each node has more than this in any order, and gains nothing.
+_SCATTERED = 0.65
 # Of the walkers from one node of a 3-D mesh so many meet, and in a random graph hardly any.
 _LEAST_MEETINGS = 2
 # Long rows, which belong to no neighbourhood, may hold one in so many of the entries.
@@ -78,9 +81,9 @@ def _gaps(source: CompressedRows, steps: int, *, abreast: bool) -> Array:
     return np.diff(np.sort(transfer.read(ends)))
 
 
-def is_scattered(source: CompressedRows) -> bool:
-    """Say whether neighbouring rows of a square matrix often use different parts of x."""
-    return bool(np.mean(_gaps(source, 1, abreast=True) < NEAR) < _LEAST_NEAR)
+def nearness(source: CompressedRows) -> float:
+    """Return the share of a square matrix's reads of x that are near one by a neighbouring row."""
+    return float(np.mean(_gaps(source, 1, abreast=True) < NEAR))
 
 
 def hides_locality(source: CompressedRows, lengths: Lengths) -> bool:
@@ -89,7 +92,7 @@ def hides_locality(source: CompressedRows, lengths: Lengths) -> bool:
     large = source.values.nbytes > source.values.device.tuning.cache_bytes
     if not (large and LEAST_NODES <= height == width < 1 << 31 and entries >= _LEAST_USES * width):
         return False
-    if lengths.long_pieces * PIECE * _RARE > entries or not is_scattered(source):
+    if lengths.long_pieces * PIECE * _RARE > entries or nearness(source) >= _SCATTERED:
         return False
     by_chance = _WALKERS**2 / 2 / height
     meetings = np.median((_gaps(source, _STEPS, abreast=False) == 0).sum(axis=1))

@@ -32,7 +32,7 @@ from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows
-from lanework.sparse.formats.clusters import cluster_order, hides_locality, is_scattered
+from lanework.sparse.formats.clusters import ORDERED, cluster_order, hides_locality, nearness
 from lanework.sparse.formats.columns import WINDOW, find_pages, find_runs, wants_pages
 from lanework.sparse.formats.lengths import Lengths, row_lengths, scattering_threads, span
 from lanework.sparse.formats.order import PIECE
@@ -141,7 +141,7 @@ def build_sell(source: CompressedRows) -> Sorted | Renumbered:
     census = row_lengths(source)
     if hides_locality(source, census):
         numbering = Numbering.of(cluster_order(source))
-        if not is_scattered(clustered := numbering.applied(source)):
+        if nearness(clustered := numbering.applied(source)) >= ORDERED:
             return Renumbered(_sorted(clustered, census), numbering)
     return _sorted(source, census)
 
