@@ -1,19 +1,29 @@
-"""Print a table for `lanework.sparse.model.defaults`, fitted on a quiet device.
+"""Fit the sparse model's built-in coefficients on a quiet device, and write them to `defaults.py`.
 
-    LANEWORK_THREADS=1 python tools/fit_sparse_model.py cpu
     python tools/fit_sparse_model.py cuda
+    python tools/fit_sparse_model.py cpu --matrices 60 --keep times.pickle
 
-It times the calibration's matrices and more of random kinds, twice, and keeps the better times.
+It times the calibration's matrices and more of random kinds, none of which a benchmark uses. With
+`--keep`, the times are saved, or else read if the file exists, so that a format's changed stages
+can be fitted on another machine. A new kernel first needs a line in each table: copy a similar one.
 """
 
-import sys
+import argparse
+import pickle
+import re
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 import lanework as lw
 from lanework.sparse.model import calibration, defaults, store
+from lanework.sparse.model.calibration import Trial
 from lanework.sparse.model.costs import Coefficients
 from lanework.sparse.model.synthetic import Recipe
+
+# So many times outweigh the present coefficients, which are therefore held only loosely.
+PULL = 0.08
 
 
 def more_matrices(count: int, large: int, seed: int = 7) -> list[tuple[Recipe, int]]:
@@ -34,7 +44,8 @@ def more_matrices(count: int, large: int, seed: int = 7) -> list[tuple[Recipe, i
         reach = int(np.ceil((one_of(2, 4) * length) ** (1 / axes) / 2 - 0.5))
         shape = Recipe(length, between(0.1, 0.4), 0, axes, one_of(True, False), reach, block=block)
         spike = block == 1 and random.random() < 0.2
-        return shape._replace(far=one_of(0, 0, 0, 0, 0.02, 1), spike=spike)
+        shuffled = block == 1 and random.random() < 0.3
+        return shape._replace(far=one_of(0, 0, 0, 0, 0, 0.02, 1), spike=spike, shuffled=shuffled)
 
     def graph() -> Recipe:
         tail, far = between(0.4, 0.85), one_of(1, 1, 1, 0.4, 0.1)
@@ -51,23 +62,55 @@ def table(coefficients: Coefficients) -> str:
     shared, misses, kernels, conversions = coefficients
     lines = [*([value] for value in shared), misses, *kernels, *conversions]
     return "\n".join(
-        f"    {name:11}" + " ".join(f"{value:8.3g}" for value in line)
+        f"{name:10} " + " ".join(f"{value:8.3g}" for value in line)
         for name, line in zip(defaults.LINES, lines, strict=True)
     )
 
 
-def main(name: str) -> None:
-    """Time, fit and print."""
+def measure(name: str, count: int) -> tuple[defaults.Reference, bool, list[Trial]]:
+    """Return a device with its present coefficients, whether it is a CPU, and its times."""
     device = lw.device(name)
     matrices = calibration.plan(device)
-    matrices += more_matrices(48, matrices[-1][1])
-    rounds = [calibration.run_trials(device, matrices) for _ in range(2)]
-    trials = [
-        calibration.Trial(*first[:2], *np.fmin(first[2:], second[2:]))
-        for first, second in zip(*rounds, strict=True)
-    ]
-    print(table(calibration.fit(trials, store.built_in(device))))
+    matrices += more_matrices(count, calibration.large_entries(device))
+    trials = calibration.run_trials(device, matrices, lambda done: print(f"{done:.0%}", end="\r"))
+    present = table(store.built_in(device))
+    reference = defaults.Reference(device.limits.units, device.tuning.cache_bytes, present)
+    return reference, device.tuning.serial_blocks, trials
+
+
+def mean_error(trials: Sequence[Trial], coefficients: Coefficients) -> float:
+    """Return the mean relative error of ``M @ x``."""
+    predicted = calibration.products_of(trials).called(coefficients)
+    return float(np.mean(abs(predicted / [trial.called for trial in trials] - 1)))
+
+
+def rewrite(name: str, reference: defaults.Reference) -> None:
+    """Replace a `defaults.Reference` in the source."""
+    path, (units, cache_bytes, text) = Path(defaults.__file__), reference
+    new = f'{name} = Reference(\n    {units},\n    {cache_bytes:_},\n    """\n{text}\n""",\n)'
+    path.write_text(re.sub(rf"(?ms)^{name} = Reference\(.*?^\)", new, path.read_text()))
+
+
+def main() -> None:
+    """Time, fit and write."""
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("device")
+    parser.add_argument("--matrices", type=int, default=140, help="beyond the calibration's")
+    parser.add_argument("--keep", type=Path, help="a file for the times")
+    options = parser.parse_args()
+    if options.keep and options.keep.exists():
+        measured = pickle.loads(options.keep.read_bytes())
+    else:
+        measured = measure(options.device, options.matrices)
+        if options.keep:
+            options.keep.write_bytes(pickle.dumps(measured))
+    reference, serial, trials = measured
+    prior = reference.coefficients()
+    fitted = calibration.fit(trials, prior, PULL)
+    before, after = (mean_error(trials, coefficients) for coefficients in (prior, fitted))
+    print(f"mean error in {len(trials)} times: {before:.1%} before, {after:.1%} after")
+    rewrite("CPU" if serial else "GPU", reference._replace(table=table(fitted)))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -12,9 +12,10 @@ from lanework.runtime.operation import operation
 from lanework.sparse import Matrix, gallery, predict
 from lanework.sparse.compressed import to_scipy
 from lanework.sparse.formats import FORMATS
+from lanework.sparse.formats.stages import CAPACITIES
 from lanework.sparse.model import calibration, choice, prediction, statistics, store
-from lanework.sparse.model.costs import Products, cheapest
-from lanework.sparse.model.stages import KERNELS, stages_of
+from lanework.sparse.model.costs import KERNELS, Products, cheapest
+from lanework.sparse.model.stages import stages_of
 from lanework.sparse.model.statistics import statistics_of
 from lanework.sparse.model.synthetic import Recipe, synthesize
 from lanework.sparse.sources import compressed_rows
@@ -154,18 +155,16 @@ def test_probes_agree_with_counting(name):
         distinct_per_entry(steps, columns // 16),
         distinct_per_entry(rows // 32, columns - rows),
     ]
-    probed = [locality.along[0], *locality.across, locality.diagonals]
+    probed = [locality.short.along.sectors, *locality.short.across[:2], locality.diagonals]
     assert probed == pytest.approx(counted, rel=0.15)
 
 
 def test_scattered_reads_miss_a_cache_as_far_as_x_exceeds_it_and_a_bands_do_not():
     width = 1 << 14
-    locality = describe(scattered(4000, width, 15)).locality
-    assert np.interp(8 * width / 4, locality.capacities, locality.misses) == pytest.approx(
-        0.82, abs=0.1
-    )
-    assert np.interp(8 * width * 8, locality.capacities, locality.misses) < 0.03
-    assert describe(banded(width, width)).locality.misses[1:].max() < 0.05
+    misses = describe(scattered(4000, width, 15)).short.along.misses
+    assert np.interp(8 * width / 4, CAPACITIES, misses) == pytest.approx(0.75, abs=0.1)
+    assert np.interp(8 * width * 16, CAPACITIES, misses) < 0.03
+    assert describe(banded(width, width)).short.along.misses.max() < 0.05
 
 
 @pytest.mark.parametrize("symmetric", [True, False])

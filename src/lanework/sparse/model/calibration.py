@@ -15,9 +15,10 @@ from lanework.runtime.settings import Settings, applied
 from lanework.runtime.tools.timing import seconds_of
 from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.formats import FORMATS
+from lanework.sparse.formats.stages import Stage
 from lanework.sparse.matrix import Matrix
 from lanework.sparse.model.costs import Coefficients, Own, Products, Vector, conversion_size
-from lanework.sparse.model.stages import Stage, stages_of
+from lanework.sparse.model.stages import stages_of
 from lanework.sparse.model.statistics import Statistics, statistics_of
 from lanework.sparse.model.synthetic import Recipe, synthesize
 from lanework.sparse.model.timing import time_product, time_recorded
@@ -27,20 +28,24 @@ _BUDGET = 3e-3
 _LONG_PRODUCT = 2e-4
 # A format with so many slots for each entry takes long to time, and teaches little.
 _WASTEFUL = 6
-# An error of this share in one time weighs as much as moving a coefficient by a factor of e.
-_PRIOR = 0.08
+# An error of this share in one time weighs as much as moving coefficients by a factor of e: those
+# that all kernels have, or one kernel's own.
+_COMMON_PULL, _OWN_PULL = 0.08, 0.2
 _STIFF = 4
 _OUTLIER = 0.05
+# A matrix's formats are timed together, so this share of their mean error is put down to chance.
+_TOGETHER = 0.6
 _BYTES_PER_ENTRY = 128
 
 _PLAN = (
-    # Each size is a share of that of a matrix which is well past the device's caches.
+    # Each size is a share of `large_entries`.
     (Recipe(5, axes=3), (0.0002, 0.03)),
     (Recipe(19, axes=5), (0.1, 1)),
     (Recipe(12, reach=700), (0.7,)),
     (Recipe(3, 0.3, axes=2, reach=2, curve=True), (0.002, 0.05)),
     (Recipe(7, 0.2, axes=2, reach=3), (0.015, 1)),
     (Recipe(9, 0.2, far=1), (0.04, 0.9)),
+    (Recipe(11, 0.2, axes=2, reach=3, shuffled=True), (0.9,)),
     (Recipe(21, 0.2, axes=3, reach=2, curve=True), (0.004, 0.08, 1.1)),
     (Recipe(12, 0.2, axes=3, reach=2, block=3), (0.01, 1)),
     (Recipe(18, 0.15, axes=2, reach=3, curve=True, block=4), (0.0015, 0.06)),
@@ -61,17 +66,22 @@ class Trial(NamedTuple):
     conversion: float
 
 
+def large_entries(device: Device) -> int:
+    """Return the entries of a matrix that is well past a device's caches."""
+    tuning = device.tuning
+    large = max(7e6, tuning.cache_bytes * (0.2 if tuning.serial_blocks else 1.2))
+    return int(min(large, device.limits.memory / _BYTES_PER_ENTRY / 4))
+
+
 def plan(device: Device) -> list[tuple[Recipe, int]]:
     """Return the matrices for a device and their entries, the smallest first."""
-    tuning = device.tuning
-    large = max(6e6, tuning.cache_bytes * (0.2 if tuning.serial_blocks else 1.2))
-    large = min(large, device.limits.memory / _BYTES_PER_ENTRY / 4)
+    large = large_entries(device)
     chosen = [(recipe, int(large * share)) for recipe, shares in _PLAN for share in shares]
     return sorted(chosen, key=lambda pair: pair[1])
 
 
 def _is_wasteful(stages: Sequence[Stage], entries: int) -> bool:
-    return sum(stage.slots for stage in stages) > max(_WASTEFUL * entries, 1 << 20)
+    return sum(stage.slots for stage in stages) > max(_WASTEFUL * entries, 1 << 23)
 
 
 def try_formats(source: CompressedRows, budget: float = _BUDGET) -> Iterator[Trial]:
@@ -121,31 +131,49 @@ def _fit_conversions(trials: Sequence[Trial], prior: Vector) -> Vector:
     return fitted
 
 
-def fit(trials: Sequence[Trial], prior: Coefficients, pull: float = _PRIOR) -> Coefficients:
+def _moves(count: int, own_pull: float) -> tuple[Vector, Vector]:
+    """Return a line for each way to move the coefficients, with a 1 for those that it takes along.
+
+    Devices differ mostly in ways that all kernels share, so those are pulled back less.
+    """
+    shared, misses, kernels, _ = Coefficients.of(np.arange(count))
+    groups = [*shared, *misses, misses, *kernels.T, kernels[:, : Own._fields.index("bytes")]]
+    # A byte costs much the same whichever kernel moves it.
+    own = np.where(np.array(Own._fields) == "bytes", _STIFF, 1) * own_pull
+    pulls = [_COMMON_PULL] * len(groups) + [*own] * len(kernels)
+    moves = [np.isin(np.arange(count), group) for group in (*groups, *kernels.flat)]
+    return np.array(moves, float), np.array(pulls)
+
+
+def products_of(trials: Sequence[Trial]) -> Products:
+    """Return the products that were timed."""
+    return Products([stages_of(t.matrix, (t.format,))[t.format] for t in trials])
+
+
+def fit(trials: Sequence[Trial], prior: Coefficients, pull: float = _OWN_PULL) -> Coefficients:
     """Return the coefficients with the least relative errors, kept near `prior` where times allow.
 
     They are fitted as logarithms, which keeps them positive.
     """
-    products = Products([stages_of(t.matrix, (t.format,))[t.format] for t in trials])
+    products = products_of(trials)
     called, recorded = np.log([[t.called for t in trials], [t.recorded for t in trials]])
     known, start = np.isfinite(recorded), prior.flat()
-    free, stiffness = len(start) - prior.conversions.size, Coefficients.of(np.ones(len(start)))
-    # A byte costs much the same whichever kernel moves it.
-    stiffness.kernels[:, Own._fields.index("bytes")] = _STIFF
-    pulls = pull * stiffness.flat()[:free]
+    _, matrices, counts = np.unique([id(t.matrix) for t in trials], False, True, True)
+    moves, pulls = _moves(len(start), pull)
 
     def moved(steps: Vector) -> Coefficients:
-        return Coefficients.of(np.concatenate([start[:free] * np.exp(steps), start[free:]]))
+        return Coefficients.of(start * np.exp(steps @ moves))
 
     def errors(steps: Vector) -> Vector:
         coefficients = moved(steps)
         seconds = products.recorded(coefficients)
         calls = np.log(products.called(coefficients, seconds)) - called
+        calls -= _TOGETHER * (np.bincount(matrices, calls) / counts)[matrices]
         misfits = np.concatenate([calls, (np.log(seconds) - recorded)[known]])
         # Large errors count as their size, not its square, since some times are disturbed.
         misfits /= (1 + (misfits / _OUTLIER) ** 2) ** 0.25
         return np.concatenate([misfits, pulls * steps])
 
     with np.errstate(all="ignore"):
-        found = scipy.optimize.least_squares(errors, np.zeros(free), ftol=1e-3, max_nfev=40)
+        found = scipy.optimize.least_squares(errors, np.zeros(len(moves)), ftol=1e-3, max_nfev=40)
     return moved(found.x)._replace(conversions=_fit_conversions(trials, prior.conversions))

@@ -14,10 +14,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanework.sparse.formats import FORMATS
-from lanework.sparse.model.stages import CAPACITIES, KERNELS, Stage, stages_of
+from lanework.sparse.formats.stages import CAPACITIES, Stage
+from lanework.sparse.model.stages import stages_of
 from lanework.sparse.model.statistics import Statistics
 
 type Vector = NDArray[np.float64]
+
+KERNELS = (
+    *(name for name in FORMATS if name != "hyb"),
+    *("tails", "wide", "ranked", "lone", "gather", "shuffle", "join", "fold"),
+)
+"""The launches that have coefficients of their own."""
 
 # Misses of the first few capacities hold up a processor. The others load the memory.
 _NEAR_CACHES, _FAR_CACHES = slice(4), slice(4, None)
@@ -72,6 +79,7 @@ class Own(NamedTuple):
     row: Any
     slot: Any
     extra: Any
+    guess: Any
     chain: Any
     waves: Any
     bytes: Any
@@ -131,22 +139,21 @@ class Products:
         self._launches = np.array([len(product) for product in products])
         self._owners = np.repeat(np.arange(len(products)), self._launches)
         self._kernels = np.array([KERNELS.index(stage.kernel) for stage in stages])
-        self._counts = np.array([stage[1:-1] for stage in stages], float).T
-        self._misses = np.array([stage.misses for stage in stages])
+        self._counts = np.array([(*stage[1:-1], *stage.reads[:2]) for stage in stages], float).T
+        self._misses = np.array([stage.reads.misses for stage in stages])
         self._footprints = np.bincount(self._owners, self._counts[0])[self._owners] + 1
-        self._branching = np.isin(self._kernels, (KERNELS.index("csr"), KERNELS.index("coo")))
 
     def recorded(self, coefficients: Coefficients) -> Vector:
         """Return the device's seconds for each, as in a recorded step."""
         shared, miss = coefficients.shared, coefficients.misses
-        nbytes, rows, slots, extra, chain, waves, sectors, lines = self._counts
+        nbytes, rows, slots, extra, guesses, chain, waves, sectors, lines = self._counts
         own = Own(*coefficients.kernels[self._kernels].T)
         beyond = 1 / (1 + (shared.capacity / self._footprints) ** shared.sharpness)
         near, far = (self._misses[:, part] @ miss[part] for part in (_NEAR_CACHES, _FAR_CACHES))
         memory = own.bytes * nbytes * beyond * shared.memory + own.misses * far
         cache = nbytes * shared.cached + own.misses * near
-        extra = np.where(self._branching, extra**2 / (extra + shared.learned), extra)
         work = own.row * rows + own.slot * slots + own.extra * extra
+        work += own.guess * guesses**2 / (guesses + shared.learned)
         work += own.gathers * (shared.sector * sectors + shared.line * lines)
         busy = _norm(1 + shared.overlap, memory, cache, work, own.waves * waves)
         busy += own.chain * chain

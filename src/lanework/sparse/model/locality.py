@@ -9,7 +9,7 @@ size of cache (Xiang, Ding, Luo and Bao, "HOTL: a higher order theory of localit
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,8 @@ from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.formats.columns import WINDOW
 from lanework.sparse.formats.csr import rows_before
 from lanework.sparse.formats.lengths import span
+from lanework.sparse.formats.order import PIECE
+from lanework.sparse.formats.stages import CAPACITIES, Reads
 
 SECTOR, LINE = 32, 128
 """A GPU fetches sectors of so many bytes, and looks up one line at a time."""
@@ -33,38 +35,51 @@ _CPU_LINE = 64
 _NEAR = 4096
 _FEWEST_PROBES, _MOST_PROBES, _ENTRIES_PER_PROBE = 128, 2048, 1024
 _WATCHED, _PERIODS = 1024, 256
-_OFFSET, _DISTANCE, _FOLLOWS, _ON_DIAGONAL, _SHARERS = range(5)
+_OFFSET, _LENGTH, _DISTANCE, _FOLLOWS, _ON_DIAGONAL, _SHARERS = range(6)
 _ORDERS, _NEAR_SPANS = 3, 4
+# A smaller share of the probes says little.
+_RARE = 0.02
+# Far reuse seldom decides among formats until the values take so many times the cache.
+_CACHED = 2
 _GOLDEN_RATIO = np.uint32(0x9E3779B9)
 
 
-@dataclass(frozen=True)
-class Locality:
-    """Figures for each entry of a matrix.
+class Orders(NamedTuple):
+    """The reads of x for one entry, in three orders.
+
+    A warp's threads take consecutive entries (`along`), consecutive rows (`across`), or rows from
+    all over a window of ``sell`` (`apart`). A granule's first read does not count as a miss.
+    """
+
+    along: Reads
+    across: Reads
+    apart: Reads
+
+    def sorted(self, uneven: float) -> Reads:
+        """Return those of rows sorted by length, which parts them as far as they are `uneven`."""
+        return self.across.times(1 - uneven).plus(self.apart.times(uneven))
+
+
+class Locality(NamedTuple):
+    """What the probes find.
 
     Attributes
     ----------
-    along, across, apart
-        The sectors and the lines of x that a warp touches, if its threads take consecutive entries,
-        consecutive rows, or rows from all over a window of ``sell``.
+    short, long
+        The reads of rows that are one piece, and of the others.
     diagonals
-        The distinct diagonals of blocks of 32 rows.
+        The distinct diagonals of blocks of 32 rows, for each entry.
     offsets
         The number of distinct diagonals among the probed entries.
     far
         The share of reads whose granule no entry shortly before has read.
-    capacities, misses
-        A cache of so many bytes lacks this share of the reads, apart from each granule's first.
     """
 
-    along: tuple[float, float]
-    across: tuple[float, float]
-    apart: tuple[float, float]
+    short: Orders
+    long: Orders
     diagonals: float
     offsets: int
     far: float
-    capacities: NDArray[np.float64]
-    misses: NDArray[np.float64]
 
 
 @func
@@ -112,7 +127,8 @@ def _probe(source: CompressedRows, sector: int, granule: int, found: Array) -> N
         _column_at(source, row // WINDOW * WINDOW + row % stride + stride * lane(), step),
     )
     on_diagonal = beside < rows and source.find(beside, column + beside - row) >= 0
-    results: tuple[Scalar, ...] = column - row, _distance(source.columns, entry, granule)
+    results: tuple[Scalar, ...] = column - row, span(source.row_starts, row)[1]
+    results += (_distance(source.columns, entry, granule),)
     earlier = int(source.columns[max(entry - 1 - lane(), 0)])
     follows = warp.any(earlier >> granule == (column >> granule) - 1)
     results += (int(follows), popcount(warp.ballot(on_diagonal)))
@@ -151,41 +167,45 @@ def _far_reuse(source: CompressedRows, granule: int) -> tuple[list[float], list[
 
 
 def locality_of(source: CompressedRows, element_bytes: int, *, hasty: bool) -> Locality:
-    """Probe a matrix that has entries; if `hasty`, in fewer places and for near reuse only."""
+    """Probe a matrix that has entries; if `hasty`, in fewer places."""
     device = source.columns.device
+    cached = source.values.nbytes <= _CACHED * device.tuning.cache_bytes
     granule_bytes = _CPU_LINE if device.tuning.serial_blocks else SECTOR
     sector, granule = ((size // element_bytes).bit_length() - 1 for size in (SECTOR, granule_bytes))
     probes = min(max(source.entries // _ENTRIES_PER_PROBE, _FEWEST_PROBES), _MOST_PROBES)
     probes = max(probes // 8, _FEWEST_PROBES // 4) if hasty else probes
     results = Buffer.empty(device, (probes, _SHARERS + 2 * _ORDERS), np.int64)
     _probe.blocks(probes, WARP)(source._replace(values=None), sector, granule, results)
-    found = transfer.read(results)
-    diagonals, *touched = (1 / found[:, _ON_DIAGONAL:]).mean(axis=0).tolist()
-
+    found, granules = transfer.read(results), (source.width >> granule) + 1
     spans: list[float] = [WARP, 8 * WARP, _NEAR // 4, _NEAR]
     lacking = found[:, _DISTANCE] > np.array(spans)[:, None]
-    shares = lacking.mean(axis=1).tolist()
+    shares, first = lacking.mean(axis=1).tolist(), min(granules / source.entries, 1.0)
     # A granule that comes just after its neighbour has been fetched ahead.
     unforeseen = np.mean(lacking[-1] & (found[:, _FOLLOWS] == 0))
-    granules = (source.width >> granule) + 1
-    if granules > _WATCHED and source.entries > 2 * _NEAR and not hasty:
+    wanted = unforeseen > (_RARE if hasty else 0) and not (hasty and cached)
+    if wanted and granules > _WATCHED and source.entries > 2 * _NEAR:
         far_spans, far_shares, first = _far_reuse(source, granule)
         spans, shares = spans + far_spans, shares + far_shares
-    else:
-        first = min(granules / source.entries, 1.0)
     times, missed = np.array([0, *spans], float), np.array([1, *shares])
     footprints = (np.diff(times) * (missed[1:] + missed[:-1]) / 2).cumsum() * granule_bytes
     footprints = np.minimum(footprints, granules * granule_bytes)
     capacities = footprints + times[1:] * (element_bytes + source.columns.dtype.itemsize)
-    misses = np.maximum(missed[1:] - first, 0)
+    capacities = np.append(capacities, 2 * max(capacities[-1], granules * granule_bytes))
+    misses = np.append(np.maximum(missed[1:] - first, 0), 0)
     misses[_NEAR_SPANS - 1 :] = np.minimum(misses[_NEAR_SPANS - 1 :], unforeseen)
-    return Locality(
-        along=(touched[0], touched[1]),
-        across=(touched[2], touched[3]),
-        apart=(touched[4], touched[5]),
-        diagonals=diagonals,
-        offsets=len(set(found[:, _OFFSET].tolist())),
-        far=shares[_NEAR_SPANS - 1],
-        capacities=np.append(capacities, 2 * max(capacities[-1], granules * granule_bytes)),
-        misses=np.append(misses, 0),
-    )
+    return _summary(found, np.interp(np.log(CAPACITIES), np.log(capacities), misses))
+
+
+def _summary(found: NDArray[np.int64], misses: NDArray[np.float64]) -> Locality:
+    """Share the misses between short and long rows as their probes are without near reuse."""
+    far, long = found[:, _DISTANCE] > _NEAR, found[:, _LENGTH] > PIECE
+    touched = 1 / found[:, _ON_DIAGONAL:]
+
+    def orders(chosen: NDArray[np.bool_]) -> Orders:
+        own = misses * (far[chosen].mean() + _RARE) / (far.mean() + _RARE)
+        pairs = touched[chosen, 1:].mean(axis=0).reshape(_ORDERS, 2).tolist()
+        return Orders(*(Reads(sectors, lines, own) for sectors, lines in pairs))
+
+    kinds = [orders(chosen) for chosen in (~long, long) if chosen.any()]
+    offsets = len(set(found[:, _OFFSET].tolist()))
+    return Locality(kinds[0], kinds[-1], float(touched[:, 0].mean()), offsets, float(far.mean()))

@@ -11,10 +11,11 @@ from lanework.runtime import transfer
 from lanework.runtime.device import Device
 from lanework.runtime.operation import operation, working_device
 from lanework.sparse.formats import FORMATS
+from lanework.sparse.formats.stages import Stage
 from lanework.sparse.matrix import Matrix
 from lanework.sparse.model import store
 from lanework.sparse.model.costs import Coefficients, Products
-from lanework.sparse.model.stages import Stage, stages_of
+from lanework.sparse.model.stages import stages_of
 from lanework.sparse.model.statistics import statistics_of
 from lanework.sparse.sources import compressed_rows
 

@@ -1,260 +1,229 @@
-"""The launches of one product in each format, and the work in each, as its layout implies."""
+"""The launches of one product in each format."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lanework.lang.types import WARP
-from lanework.sparse.formats import FORMATS
 from lanework.sparse.formats.brcp import STRETCH
-from lanework.sparse.formats.columns import NARROW, WINDOW
+from lanework.sparse.formats.columns import NARROW
 from lanework.sparse.formats.csr import TILE
 from lanework.sparse.formats.ell import ell_objection, hyb_room
+from lanework.sparse.formats.lengths import GROUP
 from lanework.sparse.formats.lines import MOST_PIECES
 from lanework.sparse.formats.order import PIECE
 from lanework.sparse.formats.popularity import HOT_COLUMNS, HOT_SHARE
 from lanework.sparse.formats.slices import choose_pack, slice_height
-from lanework.sparse.model.statistics import Statistics
+from lanework.sparse.formats.stages import CAPACITIES, Reads, Stage, padding
 
-KERNELS = (*(name for name in FORMATS if name != "hyb"), "ranked", "gather", "join", "fold")
-"""``ranked`` is ``brcp`` with renumbered columns, ``gather`` a pass that permutes a vector."""
+if TYPE_CHECKING:
+    from lanework.sparse.model.statistics import Statistics
 
-CAPACITIES = np.exp2([15, 17, 19, 21, 23, 24.5, 26])
-"""The sizes of cache at which misses are counted. A calibration finds which of them cost time."""
-
-_NO_MISSES = np.zeros(len(CAPACITIES))
-_SIZES = np.arange(PIECE + 1)
+# @joins
 
 
-class Stage(NamedTuple):
-    """A launch.
-
-    Attributes
-    ----------
-    nbytes
-        What it reads and writes, with x counted once.
-    rows, slots
-        The sums that it finishes, and the terms that it goes through, padding included.
-    extra
-        What else a kernel spends time on: rows whose length a CPU mispredicts in ``csr`` and
-        ``coo``, columns to decode in ``sell``, long rows' entries in ``brcp``, values to load in
-        ``dia``, empty slots in ``bdia``, and lines in ``brcv``.
-    chain
-        The most terms that one thread adds up.
-    waves
-        The sum of the longest chain of each block, over the blocks that run at once.
-    sectors, lines
-        Those of x that its warps touch.
-    misses
-        Its reads of x that a cache of each of the `CAPACITIES` lacks.
-    """
-
-    kernel: str
-    nbytes: float
-    rows: float
-    slots: float = 0
-    extra: float = 0
-    chain: float = 0
-    waves: float = 0
-    sectors: float = 0
-    lines: float = 0
-    misses: NDArray[np.float64] = _NO_MISSES
+def join_stages(A: Statistics, rows: int, sums: int, entries_each: int) -> list[Stage]:
+    """Return the launch, if any, that joins some rows' sums of so many entries each."""
+    chain = A.lengths.longest / entries_each
+    return [Stage("join", sums * A.element_bytes, rows, sums, chain=chain)] if rows else []
 
 
-class Layouts:
-    """Has a method for each format, which returns its stages, or None if it refuses the matrix."""
+# @csr
 
-    def __init__(self, matrix: Statistics) -> None:
-        self._matrix, lengths, locality = matrix, matrix.lengths, matrix.locality
-        self._misses = np.interp(np.log(CAPACITIES), np.log(locality.capacities), locality.misses)
-        self._long = matrix.entries - int(lengths.counts @ _SIZES)
-        self._short = np.where(matrix.windows > PIECE, 0, matrix.windows)
-        self._uneven = float(np.mean(matrix.windows[:, 1:] != matrix.windows[:, :-1]))
-        self._x_bytes = min(matrix.width, 4 * matrix.entries) * matrix.element_bytes
-        self._y_bytes = matrix.rows * matrix.element_bytes
-        self._longest_short = int(lengths.counts.nonzero()[0].max(initial=0))
 
-    def _reading_x(self, stage: Stage, entries: float, touched: tuple[float, float]) -> Stage:
-        """Add what it takes to fetch x for some of the entries."""
-        share = entries / self._matrix.entries
-        return stage._replace(
-            nbytes=stage.nbytes + self._x_bytes * min(1, 4 * share),
-            sectors=entries * touched[0],
-            lines=entries * touched[1],
-            misses=entries * self._misses,
-        )
+def tile_stages(A: Statistics, kernel: str, rows: int, entries: int, uneven: float) -> list[Stage]:
+    """Return the launches for some rows with all the long ones, of which a share is `uneven`."""
+    nbytes = entries * (A.value_bytes + A.index_bytes) + rows * A.element_bytes
+    nbytes += 4 * (entries if kernel == "coo" else rows) + A.x_bytes(entries)
+    chain = min(A.lengths.longest, PIECE) + min(A.lengths.long_rows, 1) * PIECE
+    waves = A.long_entries / TILE * PIECE / A.tuning.blocks_to_fill
+    reads = A.short.along.times(entries - A.long_entries).plus(A.long.along.times(A.long_entries))
+    stage = Stage(kernel, nbytes, rows, entries, A.long_entries, rows * uneven, chain, waves, reads)
+    return [stage, *join_stages(A, A.lengths.giants, A.lengths.groups, GROUP)]
 
-    def _sorted_warps(self) -> tuple[float, float]:
-        """Sorting parts neighbouring rows, as far as they differ in length."""
-        locality, share = self._matrix.locality, self._uneven
-        sectors, lines = (
-            (1 - share) * together + share * apart
-            for together, apart in zip(locality.across, locality.apart, strict=True)
-        )
-        return sectors, lines
 
-    def _padding(self, lengths: NDArray[np.int64], height: int, pack: int = 1) -> float:
-        """Return the slots for each entry, where so many rows are padded to their longest."""
-        longest = -(-lengths.reshape(-1, height).max(axis=1) // pack) * pack
-        return height * int(longest.sum()) / max(int(lengths.sum()), 1) or 1.0
+def csr_stages(A: Statistics) -> list[Stage]:
+    """Describe a product in ``csr``."""
+    return tile_stages(A, "csr", A.rows, A.entries, A.uneven)
 
-    def _waves(self, lengths: NDArray[np.int64], most: int) -> float:
-        """A block holds its place until its longest row is done."""
-        blocks = self._matrix.rows / WINDOW / self._matrix.tuning.blocks_to_fill
-        return blocks * float(np.minimum(lengths.max(axis=1), most).mean())
 
-    def _tiles(self, kernel: str, rows: int, entries: int, uneven: float) -> list[Stage]:
-        A = self._matrix
-        index_bytes = 4 * (entries if kernel == "coo" else rows)
-        nbytes = entries * (A.value_bytes + A.index_bytes) + index_bytes + rows * A.element_bytes
-        chain = min(A.lengths.longest, PIECE) + min(A.lengths.long_rows, 1) * PIECE
-        waves = self._long / TILE * PIECE / A.tuning.blocks_to_fill
-        stage = Stage(kernel, nbytes, rows, entries, rows * uneven, chain, waves)
-        stages = [self._reading_x(stage, entries, A.locality.along)]
-        return stages + self._join(A.lengths.giants, A.lengths.groups, 8 * PIECE)
+def coo_stages(A: Statistics) -> list[Stage]:
+    """Describe a product in ``coo``."""
+    return tile_stages(A, "coo", A.rows, A.entries, A.uneven)
 
-    def _join(self, rows: int, sums: int, entries_each: int) -> list[Stage]:
-        A = self._matrix
-        stage = Stage("join", sums * A.element_bytes, rows, sums)
-        return [stage._replace(chain=A.lengths.longest / entries_each)] if rows else []
 
-    def csr(self) -> list[Stage]:
-        """Tiles of whole rows."""
-        return self._tiles("csr", self._matrix.rows, self._matrix.entries, self._uneven)
+# @ell
 
-    def coo(self) -> list[Stage]:
-        """Tiles, in which a block first finds the rows."""
-        return self._tiles("coo", self._matrix.rows, self._matrix.entries, self._uneven)
 
-    def _padded(self, room: int, entries: int, lengths: NDArray[np.int64]) -> Stage:
-        A = self._matrix
-        slots = fetched = float(A.rows * room)
-        if not A.tuning.serial_blocks or room > PIECE:
-            # A thread stops at the end of its row, and memory comes in pieces of a few rows.
-            together = 1 if A.tuning.serial_blocks else WARP
-            slots = min(slots, entries * self._padding(lengths, together))
-            fetched = min(A.rows * room, entries * self._padding(lengths, 8))
-        entry_bytes = A.value_bytes + (2 if A.width <= NARROW else A.index_bytes)
-        stage = Stage("ell", fetched * entry_bytes + A.rows + self._y_bytes, A.rows, slots, 0, room)
-        stage = stage._replace(waves=self._waves(lengths, room))
-        return self._reading_x(stage, entries, A.locality.across)
+def _padded_stage(A: Statistics, room: int, entries: int, windows: Any) -> Stage:
+    slots = fetched = float(A.rows * room)
+    if not A.tuning.serial_blocks or room > PIECE:
+        # A thread stops at the end of its row, and memory comes in pieces of a few rows.
+        slots = min(slots, entries * padding(windows, 1 if A.tuning.serial_blocks else WARP))
+        fetched = min(fetched, entries * padding(windows, 8))
+    nbytes = fetched * (A.value_bytes + (2 if A.width <= NARROW else A.index_bytes))
+    nbytes += A.rows * (1 + A.element_bytes) + A.x_bytes(entries)
+    kernel, waves = "ell" if room <= PIECE else "wide", A.waves(windows, room)
+    guesses, reads = A.rows * A.uneven * (room > PIECE), A.short.across.times(entries)
+    return Stage(kernel, nbytes, A.rows, slots, fetched - entries, guesses, room, waves, reads)
 
-    def ell(self) -> list[Stage] | None:
-        """One launch over rows that are padded to the longest."""
-        A = self._matrix
-        if ell_objection(A.rows, A.lengths.longest, A.entries):
-            return None
-        return [self._padded(A.lengths.longest, A.entries, A.windows)]
 
-    def hyb(self) -> list[Stage]:
-        """``ell`` up to some length, then ``coo``."""
-        A, room = self._matrix, hyb_room(self._matrix.lengths)
-        kept = int(A.lengths.counts @ np.minimum(_SIZES, room))
-        stages = [self._padded(room, kept, np.minimum(self._short, room))]
-        if rows := int(A.lengths.counts[room + 1 :].sum()) + A.lengths.long_rows:
-            tails, *join = self._tiles("coo", rows, A.entries - kept, 1)
-            scattered = min(self._y_bytes, 4 * rows * A.element_bytes)
-            chain = tails.chain - min(room, tails.chain / 2) * (not A.lengths.long_rows)
-            stages += [tails._replace(nbytes=tails.nbytes + 2 * scattered, chain=chain), *join]
+def ell_stages(A: Statistics) -> list[Stage] | None:
+    """Describe a product in ``ell``."""
+    if ell_objection(A.rows, A.lengths.longest, A.entries):
+        return None
+    return [_padded_stage(A, A.lengths.longest, A.entries, A.windows)]
+
+
+def hyb_stages(A: Statistics) -> list[Stage]:
+    """Describe a product in ``hyb``."""
+    room, counts = hyb_room(A.lengths), A.lengths.counts
+    kept = int(counts @ np.minimum(np.arange(PIECE + 1), room))
+    stages = [_padded_stage(A, room, kept, np.minimum(A.short_windows, room))]
+    if rows := int(counts[room + 1 :].sum()) + A.lengths.long_rows:
+        # The tails' lengths are as good as random, and their rows of y are read and written.
+        uneven = 1 - float(np.sum((counts[room + 1 :] / rows) ** 2))
+        tails, *join = tile_stages(A, "coo", rows, A.entries - kept, uneven)
+        nbytes = tails.nbytes + 2 * min(A.rows, 4 * rows) * A.element_bytes
+        chain = tails.chain - min(room, tails.chain / 2) * (not A.lengths.long_rows)
+        stages += [tails._replace(kernel="tails", nbytes=nbytes, chain=chain), *join]
+    return stages
+
+
+# @sell
+
+
+def sell_stages(A: Statistics) -> list[Stage]:
+    """Describe a product: the long rows in tiles, then the others, perhaps between two gathers."""
+    serial, entries = A.tuning.serial_blocks, A.entries - A.long_entries
+    height, pack = slice_height(A.tuning), choose_pack(A.lengths, A.dtype, A.tuning, A.run) * A.run
+    slots = entries * padding(np.sort(A.short_windows), height, pack)
+    column_bytes = 2 if A.paged or (A.clustered and not serial) else A.index_bytes
+    nbytes = (slots if serial else (slots + entries) / 2) * (A.value_bytes + column_bytes / A.run)
+    nbytes += A.rows * (2 + A.element_bytes) + A.x_bytes(entries)
+    reads = (_CLUSTERED if A.clustered else A.short.sorted(A.uneven)).times(entries)
+    chain, waves = (
+        int(A.lengths.counts.nonzero()[0].max(initial=0)),
+        A.waves(A.short_windows, PIECE),
+    )
+    guesses = A.rows / height * A.uneven
+    stages = [Stage("sell", nbytes, A.rows, slots, slots / A.run, guesses, chain, waves, reads)]
+    if A.long_entries:
+        stages[:0] = tile_stages(A, "csr", A.lengths.long_rows, A.long_entries, 1)
+    if not A.clustered:
         return stages
-
-    def _pack(self, run: int) -> int:
-        A = self._matrix
-        return choose_pack(A.lengths, np.dtype(f"V{A.element_bytes}"), A.tuning, run) * run
-
-    def sell(self) -> list[Stage]:
-        """The long rows as ``csr``, then the others in sorted slices."""
-        A, entries = self._matrix, self._matrix.entries - self._long
-        pack = self._pack(A.run)
-        slots = entries * self._padding(np.sort(self._short), slice_height(A.tuning), pack)
-        fetched = slots if A.tuning.serial_blocks else (slots + entries) / 2
-        nbytes = fetched * (A.value_bytes + (2 if A.paged else A.index_bytes) / A.run)
-        nbytes += 2 * A.rows + self._y_bytes
-        decoded = slots / A.run if A.tuning.serial_blocks else slots
-        waves = self._waves(self._short, PIECE)
-        stage = Stage("sell", nbytes, A.rows, slots, decoded, self._longest_short, waves)
-        long = self._tiles("csr", A.lengths.long_rows, self._long, 1) if self._long else []
-        return [*long, self._reading_x(stage, entries, self._sorted_warps())]
-
-    def brcp(self) -> list[Stage]:
-        """Perhaps x in a new order, then sorted pieces, their join, and the rows' order again."""
-        A, lengths = self._matrix, self._matrix.lengths
-        pieces = int(lengths.counts[1:].sum()) + lengths.long_pieces
-        slots = A.entries + int(lengths.counts @ (-_SIZES % self._pack(1)))
-        entry_bytes = A.value_bytes + (2 if A.width <= NARROW else A.index_bytes)
-        nbytes = slots * entry_bytes + pieces * (1 + A.element_bytes)
-        stage = Stage("brcp", nbytes, pieces, slots, self._long, min(lengths.longest, PIECE))
-        stage = self._reading_x(stage, A.entries, self._sorted_warps())
-        # Each length makes its own pass over the part of x that a stretch of rows uses.
-        passes = 1 / float(np.sum((lengths.counts / A.rows) ** 2) or 1) if self._uneven else 1
-        within = STRETCH * nbytes / A.rows / 4 > CAPACITIES
-        again = (passes - 1) * min(self._x_bytes / A.element_bytes / 4, A.entries / passes)
-        # Pieces of long rows that run together begin at nearly the same column.
-        shared = 1 - self._long / A.entries / 2
-        misses = np.minimum(shared * stage.misses + within * again, A.entries)
-        stage = stage._replace(misses=misses)
-        stages = [stage, *self._join(lengths.long_rows, lengths.long_pieces, PIECE)]
-        if A.hot >= HOT_SHARE:
-            stages[:1] = self._ranked(stage)
-        places = self._y_bytes + 4 * A.rows + pieces * A.element_bytes
-        return [*stages, Stage("gather", places, A.rows, A.rows * self._uneven)]
-
-    def _ranked(self, stage: Stage) -> list[Stage]:
-        """Beyond the hot columns, each doubling of a cache catches as many more of the reads."""
-        A, hot_bytes = self._matrix, HOT_COLUMNS * self._matrix.element_bytes
-        cold = A.entries * (1 - A.hot)
-        caught = np.log(CAPACITIES / hot_bytes) / np.log(self._x_bytes / hot_bytes)
-        misses = np.minimum(cold * np.maximum(1 - caught, 0), stage.misses.max())
-        touched = min(cold, stage.sectors)
-        ranked = stage._replace(kernel="ranked", sectors=touched, lines=touched, misses=misses)
-        return [
-            Stage("gather", 2 * self._x_bytes + A.width * A.index_bytes, A.width, A.width),
-            ranked,
-        ]
-
-    def dia(self) -> list[Stage]:
-        """One launch that reads x consecutively along each diagonal."""
-        A = self._matrix
-        if A.planes is None:
-            return self.bdia()
-        count, stored, mirrored = A.planes
-        nbytes = A.rows * (stored * A.value_bytes + -(-count // 8)) + self._x_bytes + self._y_bytes
-        loaded = A.rows * (stored + mirrored)
-        return [Stage("dia", nbytes, A.rows, A.rows * count, loaded, count)]
-
-    def bdia(self) -> list[Stage]:
-        """As ``dia``, with the diagonals of each block."""
-        A = self._matrix
-        lines = A.entries * A.locality.diagonals
-        nbytes = lines * (WARP * A.element_bytes + 8) + self._x_bytes + self._y_bytes
-        tasks = np.minimum(A.windows, MOST_PIECES * PIECE).reshape(-1, WARP).sum(axis=1)
-        chain = max(tasks.max() * A.locality.diagonals, min(A.lengths.longest, MOST_PIECES * PIECE))
-        stage = Stage("bdia", nbytes, A.rows, lines * WARP, lines * WARP - A.entries, chain)
-        return [stage._replace(misses=A.entries * self._misses), *self._folds(WARP)]
-
-    def brcv(self) -> list[Stage]:
-        """One launch, in which a band's rows share each read of x."""
-        A, (height, _, lines_per_entry) = self._matrix, self._matrix.cut
-        lines = A.entries * lines_per_entry
-        nbytes = lines * (height * A.element_bytes + 5) + 20 * A.rows / height + self._y_bytes
-        chain = min(A.lengths.longest, MOST_PIECES * PIECE) * height * lines_per_entry
-        waves = self._waves(A.windows, MOST_PIECES * PIECE)
-        stage = Stage("brcv", nbytes, A.rows / height, lines * height, lines, chain, waves)
-        return [self._reading_x(stage, A.entries, A.locality.along), *self._folds(height)]
-
-    def _folds(self, height: int) -> list[Stage]:
-        longest, task = self._matrix.lengths.longest, MOST_PIECES * PIECE
-        if longest <= task:
-            return []
-        tasks = self._long / task
-        return [Stage("fold", tasks * height * 8, tasks * height, chain=longest / task)]
+    reads = A.short.apart.times(A.rows)
+    gather = Stage("shuffle", A.rows * (2 * A.element_bytes + 4), A.rows, reads=reads)
+    return [gather, *stages, gather]
 
 
+_CLUSTERED = Reads(0.5, 0.25)
+
+# @brcp
+
+
+def brcp_stages(A: Statistics) -> list[Stage]:
+    """Describe a product: perhaps x in a new order, the pieces, their join, and the rows' order."""
+    lengths, pack = A.lengths, choose_pack(A.lengths, A.dtype, A.tuning)
+    pieces = int(lengths.counts[1:].sum()) + lengths.long_pieces
+    slots = A.entries + int(lengths.counts @ (-np.arange(PIECE + 1) % pack))
+    nbytes = slots * (A.value_bytes + (2 if A.width <= NARROW else A.index_bytes))
+    nbytes += pieces * (1 + A.element_bytes) + A.x_bytes(A.entries)
+    short = A.short.sorted(A.uneven).times(A.entries - A.long_entries)
+    # Pieces of long rows that run together begin at nearly the same column.
+    long = A.long.along._replace(sectors=A.long.apart.sectors, lines=A.long.apart.lines)
+    reads = short.plus(long._replace(misses=long.misses / 2).times(A.long_entries))
+    # Each length makes its own pass over the part of x that a stretch of rows uses.
+    passes = 1 / float(np.sum((lengths.counts / A.rows) ** 2) or 1) if A.uneven else 1
+    again = (passes - 1) * min(A.width / 4, A.entries / passes)
+    within = STRETCH * nbytes / A.rows / 4 > CAPACITIES
+    reads = reads._replace(misses=np.minimum(reads.misses + within * again, A.entries))
+    chain = min(lengths.longest, PIECE)
+    stages = [Stage("brcp", nbytes, pieces, slots, A.long_entries, chain=chain, reads=reads)]
+    if A.hot >= HOT_SHARE:
+        stages = ranked_stages(A, stages[0])
+    stages += join_stages(A, lengths.long_rows, lengths.long_pieces, PIECE)
+    nbytes = A.rows * (A.element_bytes + 4) + pieces * A.element_bytes
+    return [*stages, Stage("gather", nbytes, A.rows, A.rows * A.uneven)]
+
+
+# @popularity
+
+
+def ranked_stages(A: Statistics, stage: Stage) -> list[Stage]:
+    """Return the launch that moves x into the order of popularity, and what a stage then becomes.
+
+    Beyond the hot columns, each doubling of a cache catches as many more of the reads.
+    """
+    hot_bytes, x_bytes = HOT_COLUMNS * A.element_bytes, A.x_bytes(A.entries)
+    cold, caught = (
+        A.entries * (1 - A.hot),
+        np.log(CAPACITIES / hot_bytes) / np.log(x_bytes / hot_bytes),
+    )
+    misses = np.minimum(cold * np.maximum(1 - caught, 0), stage.reads.misses.max())
+    touched = min(cold, stage.reads.sectors)
+    move = Stage("gather", 2 * x_bytes + A.width * A.index_bytes, A.width, A.width)
+    return [move, stage._replace(kernel="ranked", reads=Reads(touched, touched, misses))]
+
+
+# @diagonals
+
+
+def dia_stages(A: Statistics) -> list[Stage]:
+    """Describe a product, whose `extra` are the values to load."""
+    if A.planes is None:
+        return bdia_stages(A)
+    count, stored, mirrored = A.planes
+    nbytes = A.rows * (stored * A.value_bytes + -(-count // 8) + A.element_bytes)
+    nbytes += A.x_bytes(A.entries)
+    return [Stage("dia", nbytes, A.rows, A.rows * count, A.rows * (stored + mirrored), chain=count)]
+
+
+# @block_diagonals
+
+
+def bdia_stages(A: Statistics) -> list[Stage]:
+    """Describe a product, whose `extra` are the empty slots."""
+    lines, task = A.entries * A.locality.diagonals, MOST_PIECES * PIECE
+    nbytes = lines * (WARP * A.element_bytes + 8) + A.rows * A.element_bytes + A.x_bytes(A.entries)
+    fullest = np.minimum(A.windows, task).reshape(-1, WARP).sum(axis=1).max()
+    chain = max(fullest * A.locality.diagonals, min(A.lengths.longest, task))
+    slots, reads = lines * WARP, Reads(misses=A.short.along.misses * A.entries)
+    stage = Stage("bdia", nbytes, A.rows, slots, slots - A.entries, chain=chain, reads=reads)
+    return [stage, *fold_stages(A, WARP)]
+
+
+# @bands
+
+
+def brcv_stages(A: Statistics) -> list[Stage]:
+    """Describe a product, whose `extra` are the lines."""
+    (height, _, lines_per_entry), task = A.cut, MOST_PIECES * PIECE
+    lines, bands = A.entries * lines_per_entry, A.rows / height
+    nbytes = lines * (height * A.element_bytes + 5) + 20 * bands + A.rows * A.element_bytes
+    nbytes += A.x_bytes(A.entries)
+    chain = min(A.lengths.longest, task) * height * lines_per_entry
+    guesses, waves = min(bands, A.rows * A.uneven), A.waves(A.windows, task)
+    reads = A.short.along.times(A.entries - A.long_entries).plus(A.long.along.times(A.long_entries))
+    kernel = "brcv" if height > 1 else "lone"
+    stage = Stage(kernel, nbytes, bands, lines * height, lines, guesses, chain, waves, reads)
+    return [stage, *fold_stages(A, height)]
+
+
+# @lines
+
+
+def fold_stages(A: Statistics, height: int) -> list[Stage]:
+    """Return the launch, if any, that finishes the rows whose tasks leave partial sums."""
+    longest, task = A.lengths.longest, MOST_PIECES * PIECE
+    sums = A.long_entries / task * height
+    return [Stage("fold", sums * A.element_bytes, sums, chain=longest / task)] * (longest > task)
+
+
+# @end
 def stages_of(matrix: Statistics, formats: tuple[str, ...]) -> dict[str, list[Stage]]:
     """Return the stages of each format that takes a matrix."""
-    layouts = Layouts(matrix)
     asked = (format for format in formats if format not in matrix.refused)
-    return {format: found for format in asked if (found := getattr(layouts, format)())}
+    return {format: found for format in asked if (found := globals()[f"{format}_stages"](matrix))}

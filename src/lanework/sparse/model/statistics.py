@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,14 +19,16 @@ from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.formats import diagonals
 from lanework.sparse.formats.bands import Cut, choose_cut
 from lanework.sparse.formats.block_diagonals import explodes
+from lanework.sparse.formats.clusters import hides_locality
 from lanework.sparse.formats.columns import NARROW, WINDOW, find_pages, find_runs
 from lanework.sparse.formats.csr import rows_before
 from lanework.sparse.formats.lengths import Lengths, row_lengths
 from lanework.sparse.formats.lines import plan_lines
+from lanework.sparse.formats.order import PIECE
 from lanework.sparse.formats.popularity import HOT_COLUMNS, may_be_renumbered
 from lanework.sparse.formats.survey import MOST_DIAGONALS, Survey, survey
 from lanework.sparse.formats.values import as_words, room_for_values
-from lanework.sparse.model.locality import Locality, locality_of, probed_entry
+from lanework.sparse.model.locality import Locality, Orders, locality_of, probed_entry
 
 _WINDOWS = 32
 _MIRROR_PROBES = 256
@@ -35,6 +38,10 @@ _DOUBT = 1.3
 _BANDED = 2.5
 # Along a band, a warp touches more sectors of x than this for each entry.
 _SHARED = 0.1
+# Neighbouring rows of a mesh in a bad order touch more lines of x than this for each entry.
+_SCATTERED = 0.3
+# With more slots than this for each entry, ``ell`` is behind ``sell``.
+_FULL = 1.2
 # Rows of at least this length may be worth a shared list of columns.
 _BLOCKY = 8
 # A window's pages are likely to be few if no more than this share of its reads of x are new.
@@ -63,6 +70,8 @@ class Statistics:
         Whether ``sell`` can keep columns in 16 bits, and how many entries share one.
     hot
         The share of the entries that are in the most used columns, if ``brcp`` would ask.
+    clustered
+        Whether ``sell`` would renumber the nodes.
     planes
         None unless ``dia`` would keep whole diagonals.
     refused
@@ -81,10 +90,53 @@ class Statistics:
     paged: bool
     run: int
     hot: float
+    clustered: bool
     cut: Cut
     planes: Planes | None
     refused: frozenset[str]
     tuning: Tuning
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """A type of the size of an element."""
+        return np.dtype(f"V{self.element_bytes}")
+
+    @property
+    def short(self) -> Orders:
+        """The reads of x for an entry of a short row."""
+        return self.locality.short
+
+    @property
+    def long(self) -> Orders:
+        """The reads of x for an entry of a long row."""
+        return self.locality.long
+
+    @cached_property
+    def long_entries(self) -> int:
+        """The entries of the rows that have several pieces."""
+        return self.entries - int(self.lengths.counts @ np.arange(PIECE + 1))
+
+    @cached_property
+    def short_windows(self) -> NDArray[np.int64]:
+        """The `windows`, with long rows as empty ones."""
+        return np.where(self.windows > PIECE, 0, self.windows)
+
+    @cached_property
+    def uneven(self) -> float:
+        """The share of the rows whose length is not that of the row before."""
+        return (
+            int(np.count_nonzero(self.windows[:, 1:] != self.windows[:, :-1])) / self.windows.size
+        )
+
+    def x_bytes(self, entries: int) -> int:
+        """Return the size of the part of x that so many entries read."""
+        used = min(self.width, 4 * self.entries) * min(1, 4 * entries / self.entries)
+        return int(used) * self.element_bytes
+
+    def waves(self, windows: NDArray[np.int64], most: int) -> float:
+        """Return a `Stage`'s waves, if each window is a block that waits for its longest row."""
+        blocks = self.rows / WINDOW / self.tuning.blocks_to_fill
+        return blocks * float(np.minimum(windows.max(axis=1), most).mean())
 
 
 def _spaced(vector: Buffer, count: int, size: int, stride: int) -> NDArray[np.int64]:
@@ -103,7 +155,7 @@ def _window_lengths(source: CompressedRows) -> NDArray[np.int64]:
 
 def _hot_share(source: CompressedRows, locality: Locality) -> float:
     """Estimate it as the share of a sample, as large as the hot set, whose columns recur in it."""
-    if not may_be_renumbered(source) or not locality.misses[2:].any():
+    if not may_be_renumbered(source) or not locality.far:
         return 0.0
     columns = np.sort(_spaced(source.columns, HOT_COLUMNS, 1, 1)[:, 0])
     recurs = np.diff(columns, prepend=-1, append=-1) == 0
@@ -161,7 +213,7 @@ def _may_share_lists(windows: NDArray[np.int64], locality: Locality) -> bool:
     """Say whether runs of rows have one length and share their columns, as a node's rows do."""
     repeats = np.count_nonzero((windows[:, 1:] == windows[:, :-1]) & (windows[:, 1:] >= _BLOCKY))
     return bool(repeats > 0.4 * windows.size) and (
-        WARP * locality.diagonals > _BANDED or locality.across[0] < _SHARED
+        WARP * locality.diagonals > _BANDED or locality.short.across.sectors < _SHARED
     )
 
 
@@ -182,7 +234,8 @@ def statistics_of(source: CompressedRows, *, hasty: bool = False) -> Statistics:
     found = survey(as_words(source)) if few else Survey(source.entries, None)
     planes = _planes(source, found, value_bytes)
     refusals = {
-        "coo": hasty,
+        **dict.fromkeys(("coo", "hyb"), hasty),
+        "ell": hasty and lengths.longest * source.height > _FULL * source.entries,
         "dia": (hasty and planes is None) or _refuses_dia(source, found, locality),
         "bdia": scattered if hasty else _refuses_bdia(source, locality),
         "brcv": hasty and not _may_share_lists(windows, locality),
@@ -203,6 +256,7 @@ def statistics_of(source: CompressedRows, *, hasty: bool = False) -> Statistics:
         paged,
         run=find_runs(source, lengths)[0] if large else 1,
         hot=_hot_share(source, locality),
+        clustered=locality.short.across.lines > _SCATTERED and hides_locality(source, lengths),
         cut=Cut(1, False, 1.0) if refusals["brcv"] else choose_cut(source),
         planes=planes,
         refused=frozenset(format for format, refused in refusals.items() if refused),

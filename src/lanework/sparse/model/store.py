@@ -14,10 +14,12 @@ from lanework.runtime.device import Device
 from lanework.sparse.model import defaults
 from lanework.sparse.model.costs import Coefficients, Own
 
-VERSION = 1
+VERSION = 2
 """To be raised when a term changes its meaning. New `defaults` also outdate each calibration."""
 
-_THROUGHPUTS = [Own._fields.index(name) for name in ("row", "slot", "extra", "gathers", "misses")]
+_THROUGHPUTS = [
+    Own._fields.index(name) for name in ("row", "slot", "extra", "guess", "gathers", "misses")
+]
 _known: dict[str, Coefficients | None] = {}
 
 

@@ -11,13 +11,14 @@ from lanework.lang import random
 from lanework.lang.function import func
 from lanework.lang.intrinsics import index
 from lanework.lang.types import Array
+from lanework.primitives.radix import sort_pairs
 from lanework.primitives.scans import cumsum
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Device
 from lanework.runtime.kernel import kernel
 from lanework.sparse.assembly import assemble
-from lanework.sparse.compressed import CompressedRows, index_type, row_numbers
+from lanework.sparse.compressed import CompressedRows, gathered, index_type, row_numbers
 
 # A prime beyond any count of nodes, so that multiplying by it permutes them.
 _SHUFFLE = 2_654_435_761
@@ -46,6 +47,8 @@ class Recipe(NamedTuple):
         Entries come in squares of this side.
     spike
         Whether one row is half full.
+    shuffled
+        Whether the nodes are numbered at random afterwards.
     """
 
     length: float
@@ -59,6 +62,7 @@ class Recipe(NamedTuple):
     ordered: bool = False
     block: int = 1
     spike: bool = False
+    shuffled: bool = False
 
 
 @func
@@ -118,6 +122,11 @@ def _draw(recipe: Recipe, nodes: int, side: int, rows: Array, matrix: Compressed
     matrix.values[index()] = random.uniform(3, index(), 0) - np.float32(0.5)
 
 
+@kernel(checked=False)
+def _draw_keys(keys: Array) -> None:
+    keys[index()] = random.bits(4, index(), 0)
+
+
 def synthesize(recipe: Recipe, entries: int, device: Device, dtype: DTypeLike) -> CompressedRows:
     """Make a square matrix with up to about so many entries, and random values."""
     nodes = max(int(entries / recipe.length / recipe.block**2), 8)
@@ -132,4 +141,8 @@ def synthesize(recipe: Recipe, entries: int, device: Device, dtype: DTypeLike) -
     columns, values = (Buffer.empty(device, count, kind) for kind in (index_type(size), dtype))
     drawn = CompressedRows(starts, columns, values, size)
     _draw.over(count)(recipe, nodes, side, rows := row_numbers(drawn), drawn)
+    if recipe.shuffled:
+        _draw_keys.over(size)(keys := Buffer.empty(device, size, np.uint32))
+        numbers = sort_pairs(keys)[1]
+        rows, columns = gathered(numbers, rows), gathered(numbers, columns)
     return assemble(rows, columns, values, drawn.shape)[0]

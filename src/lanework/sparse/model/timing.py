@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import statistics
 from collections.abc import Callable
 
 import numpy as np
@@ -13,6 +14,7 @@ from lanework.runtime.device import Device
 from lanework.runtime.operation import operation
 from lanework.runtime.plan import RUNS_BEFORE_SHORTCUT
 from lanework.runtime.settings import Settings, applied
+from lanework.runtime.shortcut import RUNS_BEFORE_PREPARING
 from lanework.runtime.step import record
 from lanework.runtime.tools.timing import seconds_of
 from lanework.sparse.matrix import Matrix
@@ -20,22 +22,22 @@ from lanework.sparse.products import multiply
 
 _SHORTEST_SAMPLE = 5e-4
 _FEWEST_SAMPLES = 3
-# With fewer entries than this, Python's share of a CPU's product shows.
-_QUICK_ENTRIES = 1 << 17
 _RECORDED = 8
+# After so many calls a loop's Python is at its quickest. That is lost in a long product.
+_WARMING_CALLS, _LONG_PRODUCT = RUNS_BEFORE_SHORTCUT + 2 * RUNS_BEFORE_PREPARING + 8, 2e-4
 
 
 def _seconds_each(device: Device, repeat: Callable[[int], object], budget: float) -> float:
-    """Return a low quantile of some batches, since a disturbance only ever adds time."""
+    """Return the median of some batches."""
     batch, samples, spent = 1, list[float](), 0.0
     while len(samples) < _FEWEST_SAMPLES or spent < budget:
         seconds = seconds_of(device, functools.partial(repeat, batch))
         spent += seconds
         if seconds < _SHORTEST_SAMPLE and not samples:
-            batch *= 4
+            batch = int(batch * min(1.5 * _SHORTEST_SAMPLE / max(seconds, 1e-9), 16)) + 1
         else:
             samples.append(seconds / batch)
-    return sorted(samples)[len(samples) // 4]
+    return statistics.median(samples)
 
 
 def _operand(M: Matrix) -> Buffer:
@@ -56,8 +58,8 @@ def time_product(M: Matrix, budget: float) -> float:
 
         # The first call compiles, and the second is planned.
         repeat(2)
-        if M.nnz < _QUICK_ENTRIES or M.device.accelerator:
-            repeat(RUNS_BEFORE_SHORTCUT + 2)
+        if seconds_of(M.device, functools.partial(repeat, 1)) < _LONG_PRODUCT:
+            repeat(_WARMING_CALLS)
         return _seconds_each(M.device, repeat, budget)
 
 
