@@ -31,20 +31,21 @@ from lanework.lang.intrinsics import (
     unroll,
 )
 from lanework.lang.types import WARP, Array, Const, Scalar
-from lanework.primitives.distinct import unique
+from lanework.primitives.grids import next_power_of_two
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import Kernel, kernel
-from lanework.sparse.compressed import CompressedRows, index_type, row_numbers
+from lanework.sparse.compressed import CompressedRows, row_numbers
 from lanework.sparse.formats.block_diagonals import BlockDiagonals, explodes, refusal
 from lanework.sparse.formats.lines import build_lines, plan_lines
 from lanework.sparse.formats.order import times
 from lanework.sparse.formats.survey import MOST_DIAGONALS, PART, Survey, survey
 from lanework.sparse.formats.values import Values, Words, allocate_values, as_words, find_dictionary
 
-FEW_SLOTS = 1 << 27
-"""Whole diagonals with no more slots than this are never refused."""
-
+# Whole diagonals with no more slots than this are never refused.
+_FEW_SLOTS = 1 << 27
+# Diagonals that are so far apart count as one. That still tells whether they are too many.
+_MOST_MARKS = 1 << 26
 # An absent entry costs a product nearly as much time as one that is there.
 _MOST_PADDING = 3
 _ALWAYS_UNROLLED = 16
@@ -217,20 +218,29 @@ def objection(source: Words, found: Survey, compact: bool) -> str | None:
 
 
 @kernel(checked=False)
-def _offsets(columns: Array, rows: Array, offsets: Array) -> None:
-    offsets[index()] = columns[index()] - rows[index()]
+def _mark_diagonals(columns: Array, rows: Array, marks: Array) -> None:
+    marks[int(columns[index()]) - int(rows[index()]) & len(marks) - 1] = True
 
 
-def _refuse_padding(source: CompressedRows, found: Survey) -> None:
-    """Raise if whole diagonals would be too many for the entries."""
+def padding_refusal(source: CompressedRows, found: Survey, at_least: int = 0) -> ValueError | None:
+    """Return an error if whole diagonals, which are `at_least` so many, have too many slots."""
     rows, entries = source.height, source.entries
     count = min(entries, sum(source.shape)) if found.diagonals is None else len(found.diagonals)
-    if found.diagonals is None and explodes(count * rows, entries, FEW_SLOTS):
-        offsets = Buffer.empty(source.columns.device, entries, index_type(max(source.shape)))
-        _offsets.over(entries)(source.columns, row_numbers(source), offsets)
-        count = len(unique(offsets, device=offsets.device))
-    if explodes(count * rows, entries, FEW_SLOTS):
-        raise refusal("dia", f"it has {count:,} diagonals", count * rows, entries)
+    if explodes(at_least * rows, entries, _FEW_SLOTS):
+        count = at_least
+    elif found.diagonals is None and explodes(count * rows, entries, _FEW_SLOTS):
+        size = min(next_power_of_two(sum(source.shape)), _MOST_MARKS)
+        marks = transfer.zeros(source.columns.device, size, bool)
+        _mark_diagonals.over(entries)(source.columns, row_numbers(source), marks)
+        count = int(np.count_nonzero(transfer.read(marks)))
+    if not explodes(count * rows, entries, _FEW_SLOTS):
+        return None
+    return refusal("dia", f"it has {count:,} diagonals", count * rows, entries)
+
+
+def is_looped(diagonals: int, varying: int, plain: bool) -> bool:
+    """Say whether diagonals go to ``bdia``; they are `plain` unless mirrored or coded in bytes."""
+    return plain and 2 * varying > diagonals > _MOST_PLAIN
 
 
 def _in_blocks(source: CompressedRows) -> BlockDiagonals:
@@ -250,7 +260,8 @@ def as_stencil(matrix: CompressedRows) -> Diagonals | BlockDiagonals | None:
 def build_diagonals(matrix: CompressedRows) -> Diagonals | BlockDiagonals:
     """Convert a matrix."""
     found = survey(as_words(matrix))
-    _refuse_padding(matrix, found)
+    if error := padding_refusal(matrix, found):
+        raise error
     return _converted(matrix, found)
 
 
@@ -284,8 +295,7 @@ def _converted(matrix: CompressedRows, found: Survey) -> Diagonals | BlockDiagon
     large = len(varying) * rows * dtype.itemsize > device.tuning.cache_bytes
     symmetric = large and rows == source.width and offsets == tuple(-o for o in reversed(offsets))
     built = symmetric and fill({o for o in varying if o < 0 and -o in varying})
-    plain = not built and dictionary is None and 2 * len(varying) > len(offsets)
-    if plain and len(offsets) > _MOST_PLAIN:
+    if is_looped(len(offsets), len(varying), plain=not built and dictionary is None):
         return _in_blocks(matrix)
     built = built or fill(set())
     assert built

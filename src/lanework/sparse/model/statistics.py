@@ -16,12 +16,12 @@ from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Tuning
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows
-from lanework.sparse.formats import diagonals
 from lanework.sparse.formats.bands import Cut, choose_cut
 from lanework.sparse.formats.block_diagonals import explodes
 from lanework.sparse.formats.clusters import hides_locality
-from lanework.sparse.formats.columns import NARROW, WINDOW, find_pages, find_runs
+from lanework.sparse.formats.columns import NARROW, WINDOW, find_pages, find_runs, wants_pages
 from lanework.sparse.formats.csr import rows_before
+from lanework.sparse.formats.diagonals import is_looped, objection, padding_refusal
 from lanework.sparse.formats.lengths import Lengths, row_lengths
 from lanework.sparse.formats.lines import plan_lines
 from lanework.sparse.formats.order import PIECE
@@ -179,26 +179,15 @@ def _looks_symmetric(source: CompressedRows) -> bool:
 
 
 def _planes(source: CompressedRows, found: Survey, value_bytes: int) -> Planes | None:
-    if found.diagonals is None or diagonals.objection(as_words(source), found, compact=False):
+    if found.diagonals is None or objection(as_words(source), found, compact=False):
         return None
     count, size = len(found.diagonals), source.values.dtype.itemsize
     varying = [offset for offset, word in found.diagonals.items() if word is None]
     large = len(varying) * source.height * size > source.values.device.tuning.cache_bytes
     mirrored = sum(offset < 0 for offset in varying) if large and _looks_symmetric(source) else 0
-    plain = not mirrored and value_bytes == size and 2 * len(varying) > count
-    if plain and count > diagonals._MOST_PLAIN:
+    if is_looped(count, len(varying), plain=not mirrored and value_bytes == size):
         return None
     return Planes(count, len(varying) - mirrored, mirrored)
-
-
-def _refuses_dia(source: CompressedRows, found: Survey, locality: Locality) -> bool:
-    if explodes(locality.offsets * source.height, source.entries, diagonals.FEW_SLOTS):
-        return True
-    try:
-        diagonals._refuse_padding(source, found)
-    except ValueError:
-        return True
-    return False
 
 
 def _refuses_bdia(source: CompressedRows, locality: Locality) -> bool:
@@ -230,19 +219,20 @@ def statistics_of(source: CompressedRows, *, hasty: bool = False) -> Statistics:
     stored = room_for_values(as_words(source).words, 0).stored
     value_bytes = 0 if stored is None else stored.dtype.itemsize
     scattered = WARP * locality.diagonals > _BANDED
-    few = max(lengths.longest, locality.offsets) <= MOST_DIAGONALS and not (hasty and scattered)
+    fewest = max(lengths.longest, locality.offsets)
+    few = fewest <= MOST_DIAGONALS and not (hasty and scattered)
     found = survey(as_words(source)) if few else Survey(source.entries, None)
     planes = _planes(source, found, value_bytes)
     refusals = {
         **dict.fromkeys(("coo", "hyb"), hasty),
         "ell": hasty and lengths.longest * source.height > _FULL * source.entries,
-        "dia": (hasty and planes is None) or _refuses_dia(source, found, locality),
+        "dia": (hasty and planes is None) or padding_refusal(source, found, fewest),
         "bdia": scattered if hasty else _refuses_bdia(source, locality),
         "brcv": hasty and not _may_share_lists(windows, locality),
     }
     paged = source.width <= NARROW
     large = source.values.nbytes + source.columns.nbytes > tuning.cache_bytes
-    if large and not (paged or tuning.serial_blocks):
+    if large and wants_pages(source):
         paged = locality.far < _PAGED if hasty else find_pages(source)[0] is not None
     return Statistics(
         *source.shape,
