@@ -3,8 +3,9 @@
 The model is calibrated afresh on its synthetic matrices, and judged on the 26 of `spmv`, none of
 which is among those. Each format that takes a matrix is timed. `error` is the mean over those
 formats of |predicted - measured| / measured, in percent, and `worst` names the format with the
-largest. `lanework` is the time of the format that `Matrix(A)` chooses, and `over best` compares it
-with the fastest of all. `predict` is the time of that call, in products of the fastest format.
+largest. `relative` is that mean once the error that the formats share is divided out; it alone bears
+on a choice. `lanework` is the time of the format that `Matrix(A)` chooses, and `over best` compares
+it with the fastest of all. `predict` is the time of that call, in products of the fastest format.
 
 The form of the model's terms was settled with these matrices in view; its coefficients were not
 fitted to them. On a GPU a small product takes as long as its Python, whose speed on a shared host
@@ -87,6 +88,7 @@ def compare(machine: Machine, sample: suite.Sample) -> Row:
     measured = {name: timing.seconds for name, timing in timings.items() if timing.seconds}
     errors = {name: predicted[name] / seconds - 1 for name, seconds in measured.items()}
     pick, best = Matrix(A).format, min(measured, key=measured.__getitem__)
+    common = 1 + statistics.median(errors.values())
     worst = max(errors, key=lambda name: abs(errors[name]))
     timings[pick].first = None
     details: dict[str, float | str | None] = {
@@ -94,6 +96,7 @@ def compare(machine: Machine, sample: suite.Sample) -> Row:
         "best": best,
         "over best": measured[pick] / measured[best],
         "error": 100 * statistics.fmean(map(abs, errors.values())),
+        "relative": 100 * statistics.fmean(abs((1 + e) / common - 1) for e in errors.values()),
         "worst": f"{worst} {errors[worst]:+.0%}",
         "predict": predicting / measured[best],
     }

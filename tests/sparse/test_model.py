@@ -8,7 +8,9 @@ import scipy.sparse
 
 import lanework as lw
 from lanework.runtime import cache
+from lanework.runtime.buffer import Buffer
 from lanework.runtime.operation import operation
+from lanework.runtime.step import record
 from lanework.sparse import Matrix, gallery, predict
 from lanework.sparse.compressed import to_scipy
 from lanework.sparse.formats import FORMATS
@@ -18,6 +20,7 @@ from lanework.sparse.model.costs import KERNELS, Products, cheapest
 from lanework.sparse.model.stages import stages_of
 from lanework.sparse.model.statistics import statistics_of
 from lanework.sparse.model.synthetic import Recipe, synthesize
+from lanework.sparse.products import multiply
 from lanework.sparse.sources import compressed_rows
 from tests.sparse.made_up import bytes_only, calibrate_as  # noqa: F401
 from tests.sparse.support import banded, noise, read, scattered, with_values
@@ -82,6 +85,25 @@ def test_a_format_is_refused_or_moves_the_bytes_that_were_predicted(name, format
         assert seconds * 1e9 == pytest.approx(moved, rel=0.2)
     else:
         assert seconds * 1e9 == pytest.approx(Matrix(A, format).nbytes, rel=1.5)
+
+
+@operation
+def launches(M):
+    x, y = (Buffer.empty(M.device, size, M.dtype) for size in reversed(M.shape))
+    with record(M.device) as step:
+        multiply(M.storage(), x, y)
+    return len(step.calls())
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=() if n == "spike" else pytest.mark.thorough) for n in MATRICES]
+)
+def test_each_format_states_its_launches(name):
+    A = MATRICES[name]()
+    stated = stages_of(describe(A), tuple(FORMATS) if name != "spike" else ("csr", "sell", "brcp"))
+    assert {format: launches(Matrix(A, format)) for format in stated} == {
+        format: len(stages) for format, stages in stated.items()
+    }
 
 
 def test_every_format_has_a_time_which_is_infinite_if_it_would_refuse():
