@@ -3,9 +3,9 @@
 The model is calibrated afresh on its synthetic matrices, and judged on the 26 of `spmv`, none of
 which is among those. Each format that takes a matrix is timed. `error` is the mean over those
 formats of |predicted - measured| / measured, in percent, and `worst` names the format with the
-largest. `relative` is that mean once the error that the formats share is divided out; it alone bears
-on a choice. `lanework` is the time of the format that `Matrix(A)` chooses, and `over best` compares
-it with the fastest of all. `predict` is the time of that call, in products of the fastest format.
+largest. `relative` is that mean once the error that the formats share is divided out; only that
+bears on a choice. `lanework` is the time of the format that `Matrix(A)` chooses, and `over best`
+compares it with the fastest of all. `predict` is that call's time, in products of the fastest.
 
 The form of the model's terms was settled with these matrices in view; its coefficients were not
 fitted to them. On a GPU a small product takes as long as its Python, whose speed on a shared host

@@ -74,7 +74,7 @@ def measure(name: str, count: int) -> tuple[defaults.Reference, bool, list[Trial
     matrices += more_matrices(count, calibration.large_entries(device))
     trials = calibration.run_trials(device, matrices, lambda done: print(f"{done:.0%}", end="\r"))
     present = table(store.built_in(device))
-    reference = defaults.Reference(device.limits.units, device.tuning.cache_bytes, present)
+    reference = defaults.Reference(store.working_units(device), device.tuning.cache_bytes, present)
     return reference, device.tuning.serial_blocks, trials
 
 

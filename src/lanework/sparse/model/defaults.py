@@ -26,7 +26,7 @@ class Reference(NamedTuple):
         return Coefficients.of(np.array([word for name in LINES for word in lines[name]], float))
 
 
-# One core of an AMD EPYC with AVX2.
+# Cores of an AMD EPYC with AVX2.
 CPU = Reference(
     1,
     1_048_576,

@@ -23,13 +23,24 @@ _THROUGHPUTS = [
 _known: dict[str, Coefficients | None] = {}
 
 
-@functools.cache
+def working_units(device: Device) -> int:
+    """Return the units that share a product, which ``LANEWORK_THREADS`` may make fewer."""
+    threads = "" if device.accelerator else os.environ.get("LANEWORK_THREADS", "").strip()
+    wanted = int(threads) if threads.isdecimal() else 0
+    return min(wanted, device.limits.units) or device.limits.units
+
+
 def built_in(device: Device) -> Coefficients:
     """Scale the coefficients of a CPU or a GPU to a device's units and cache."""
+    return _scaled(device, working_units(device))
+
+
+@functools.cache
+def _scaled(device: Device, units: int) -> Coefficients:
     serial = device.tuning.serial_blocks
     reference = defaults.CPU if serial else defaults.GPU
     shared, misses, kernels, conversions = reference.coefficients()
-    slower = reference.units / device.limits.units
+    slower = reference.units / units
     kernels[:, _THROUGHPUTS] *= slower
     conversions[:, 1] *= slower
     # A GPU's memory is built to match its units. A CPU's cores share theirs.
@@ -45,14 +56,13 @@ def built_in(device: Device) -> Coefficients:
 
 @functools.cache
 def _identity(device: Device) -> str:
-    prior = cache.digest(built_in(device).flat().astype(np.float32).tobytes().hex())
+    prior = cache.digest(defaults.CPU.table + defaults.GPU.table)
     kind = device.name.partition(":")[0]
     return f"sparse model {VERSION} {prior} {kind} {device.description} {device.tuning}"
 
 
 def _name(device: Device) -> str:
-    threads = "" if device.accelerator else os.environ.get("LANEWORK_THREADS", "")
-    return f"{_identity(device)} {threads}"
+    return f"{_identity(device)} {working_units(device)}"
 
 
 def _decode(stored: bytes | None) -> Coefficients | None:
