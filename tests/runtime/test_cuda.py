@@ -2,12 +2,15 @@
 
 import contextlib
 import gc
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import lanework as lw
+from lanework.sparse import Matrix
 from tests.runtime.support import (
     Packed,
     assert_holds,
@@ -416,3 +419,40 @@ def test_the_energy_counter_rises(device):
         delay(device)
     lw.synchronize()
     assert gpu.joules() > before
+
+
+def test_a_much_repeated_call_follows_the_stream_and_the_thread(cupy, stalled, monkeypatch):
+    monkeypatch.delenv("LANEWORK_CHECK", raising=False)
+    M = Matrix(scipy.sparse.eye_array(100, format="csr") * 2, "csr", "cuda")
+    x, y = cupy.ones(100), cupy.zeros(100)
+    for _ in range(200):
+        M.matvec(x, out=y)
+    x.fill(2)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(M.matvec, x, out=y).result()
+    assert_holds(y, [4] * 100)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        with stalled():
+            x.fill(3)
+            M.matvec(x, out=y)
+        assert_holds(y, [6] * 100)
+        stream.begin_capture()
+        M.matvec(x, out=y)
+        graph = stream.end_capture()
+        x.fill(4)
+        graph.launch()
+        assert_holds(y, [8] * 100)
+
+
+def test_overlapping_launches_see_each_others_results(cupy, monkeypatch):
+    @lw.kernel(checked=False)
+    def mirror(x, out):
+        out[lw.index()] = x[len(x) - 1 - lw.index()] + 1
+
+    monkeypatch.delenv("LANEWORK_CHECK", raising=False)
+    for size in (1000, 100_000, 4 * SIZE):
+        x, y = cupy.arange(size), cupy.zeros(size, int)
+        for _ in range(300):
+            mirror.over(size)(x, y)
+            mirror.over(size)(y, x)
+        assert_holds(x, np.arange(size) + 600)

@@ -247,7 +247,7 @@ def mirrored(monkeypatch):
     return mirrored
 
 
-OFTEN = RUNS_BEFORE_SHORTCUT + 2 * RUNS_BEFORE_PREPARING + 8
+OFTEN = RUNS_BEFORE_SHORTCUT + RUNS_BEFORE_PREPARING + 8
 
 
 def test_a_much_repeated_call_tells_its_constants_apart(mirrored, there):

@@ -121,10 +121,7 @@ class Tuning:
 
 
 class Executable(Protocol):
-    """A compiled program.
-
-    It may also have `prepared`, which takes what `launch` does, and returns a quicker call of it.
-    """
+    """A compiled program."""
 
     def launch(self, faults: int, fields: tuple[Any, ...]) -> None:
         """Queue a launch. `faults` and then `fields` are the struct of `compiler.codegen.abi`."""
@@ -267,18 +264,12 @@ class Device:
 
     def prepare(self, launches: Sequence[Launch]) -> Callable[[], object]:
         """Return what queues some launches once, as soon as can be. Any thread may call it."""
-        calls = [
-            program.prepared(*rest)
-            if hasattr(program, "prepared")
-            else functools.partial(program.launch, *rest)
-            for program, *rest in launches
-        ]
 
         def start() -> None:
-            for call in calls:
-                call()
+            for executable, faults, fields in launches:
+                executable.launch(faults, fields)
 
-        return calls[0] if len(calls) == 1 else start
+        return start
 
     @abc.abstractmethod
     def synchronize(self) -> None:

@@ -32,7 +32,8 @@ from lanework.runtime.template import Template
 type Shortcut = Callable[[Sequence[Any], Mapping[str, Any]], Any]
 """Returns the call's result, or None if the arguments or the settings are not those of the plan."""
 
-RUNS_BEFORE_PREPARING = 8
+# Preparing may take as long as it saves in so many runs.
+RUNS_BEFORE_PREPARING = 48
 _MOST_ADDRESSES = 64
 
 

@@ -25,10 +25,10 @@ extern __shared__ __align__(16) unsigned char on_chip[];
 
 LW bool lw_skip(int* state, const char* flag, int size) {
 #if __CUDA_ARCH__ >= 900
-  // A step's launch may be set up while the one before it runs, and waits for its results here.
+  // A launch may be set up while the one before it runs, and waits for its results here.
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 #endif
-  if (!flag) return *state;
+  if (!flag) return state && *state;
   const bool set =
       size == 4 ? *(int*)flag : size == 1 ? *flag : size == 8 ? *(i64*)flag : *(short*)flag;
   if (!(threadIdx.x | threadIdx.y | threadIdx.z | blockIdx.x | blockIdx.y | blockIdx.z)) {
@@ -145,7 +145,7 @@ CUDA = Dialect(
     block_attribute="",
     unpack_number="",
     unpack_pointer="",
-    skipped="state && lw_skip(state, flag, flag_size)",
+    skipped="lw_skip(state, flag, flag_size)",
     arrays={
         "global": "{type}* __restrict__ {name}",
         "aliased": "{type}* {name}",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -106,6 +106,11 @@ class CpuDevice(Device):
         from lanework.runtime.cpu.program import CpuReplay
 
         return CpuReplay(launches)
+
+    def prepare(self, launches: Sequence[Launch]) -> Callable[[], object]:
+        """Pack the launches' arguments."""
+        calls = [executable.prepared(faults, fields) for executable, faults, fields in launches]
+        return calls[0] if len(calls) == 1 else lambda: [call() for call in calls]
 
     def synchronize(self) -> None:
         """Do nothing, since nothing is ever queued."""

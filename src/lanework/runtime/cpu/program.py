@@ -63,12 +63,9 @@ class CpuProgram:
     def prepared(self, faults: int, fields: tuple[Any, ...]) -> Callable[[], object]:
         """Return what does as `launch` does."""
         if (units := self._units(fields)) <= self._brief_units:
-            arguments = self._pack_arguments(faults, *fields)
-            run = functools.partial(self._run, arguments, 0, units)
-        else:
-            job = self.job(faults, fields)
-            run = lambda: pool.ready().dispatch(job)  # noqa: E731
-        return run
+            return functools.partial(self._run, self._pack_arguments(faults, *fields), 0, units)
+        job = self.job(faults, fields)
+        return lambda: pool.ready().dispatch(job)
 
 
 class CpuReplay:

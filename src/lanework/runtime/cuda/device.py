@@ -20,6 +20,7 @@ from lanework.compiler.passes import Lowered
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.cuda import driver
 from lanework.runtime.cuda.energy import open_counter
+from lanework.runtime.cuda.graph import as_graph
 from lanework.runtime.cuda.program import CudaProgram
 from lanework.runtime.cuda.queues import CudaAlarm, CudaMark, CudaQueue, ForeignStream, Streams
 from lanework.runtime.cuda.replay import CudaReplay
@@ -203,6 +204,12 @@ class CudaDevice(Device):
     def record(self, launches: Sequence[Launch]) -> Replay:
         """Prepare CUDA graphs."""
         return CudaReplay(self, launches)
+
+    def prepare(self, launches: Sequence[Launch]) -> Callable[[], object]:
+        """Make a graph."""
+        singly = super().prepare(launches)
+        suits = launches and self.only_gpu and not self.current_stream().ptr
+        return as_graph(self, launches, singly) if suits else singly
 
     def synchronize(self) -> None:
         """Wait for every stream."""

@@ -5,11 +5,12 @@ from __future__ import annotations
 import ctypes
 import struct
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from lanework.runtime.cuda import driver
 from lanework.runtime.cuda.program import CudaProgram, Part, Staging
+from lanework.runtime.device import Launch
 
 if TYPE_CHECKING:
     from lanework.runtime.cuda.device import CudaDevice
@@ -40,6 +41,7 @@ class Graph:
                 self._append(graph, self._describe(number))
             self._handle = driver.create("cuGraphInstantiateWithFlags", graph, 0)
             self._free_at_last("cuGraphExecDestroy", self._handle)
+        self.pointer = ctypes.c_void_p(self._handle)
 
     def _free_at_last(self, name: str, handle: int) -> None:
         weakref.finalize(self, driver.function(name), handle).atexit = False
@@ -71,3 +73,27 @@ class Graph:
     def launch(self, stream: int) -> None:
         """Queue the graph."""
         self._device.call("cuGraphLaunch", self._handle, stream)
+
+
+def as_graph(
+    device: CudaDevice, launches: Sequence[Launch], singly: Callable[[], object]
+) -> Callable[[], object]:
+    """Return what queues some launches as a graph, which takes half the time of a single launch.
+
+    Any stream but the default one may be capturing, which rules that out: there it calls `singly`.
+    """
+    parts = [(each, part) for each in launches for part in each.executable.parts(each.fields)]
+    outline = tuple((each.executable, part) for each, part in parts)
+    arguments = [
+        program.arguments(faults, fields, part, (0, 0, 0))
+        for (program, faults, fields), part in parts
+    ]
+    graph = Graph(device, outline, 1, arguments)
+    current, launch = device.current_stream, driver.unconverted("cuGraphLaunch")
+
+    def start() -> None:
+        # A thread that is new to CUDA fails, and `singly` gives it a context.
+        if current().ptr or launch(graph.pointer, None):
+            singly()
+
+    return start

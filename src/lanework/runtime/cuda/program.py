@@ -9,7 +9,6 @@ import math
 import struct
 import threading
 import weakref
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from lanework.compiler.codegen.abi import Interface
@@ -34,8 +33,11 @@ _EXTRA = "qqqqqq"
 _CONFIG = "7Iqqq"
 # The arguments' size, and the configuration up to its stream.
 _HEAD = "q7I"
+# CUlaunchAttribute: programmatic stream serialisation, by which a launch overlaps the one before.
+_OVERLAPPING = ctypes.create_string_buffer(struct.pack("qi", 6, 1), 72)
 _REMEMBERED_GRIDS = 64
 _CONFIG_AT = struct.calcsize(_EXTRA)
+_HEAD_AT = _CONFIG_AT - 8
 _ARGUMENTS_AT = struct.calcsize(_EXTRA + _CONFIG)
 
 # The grid and block sizes along x, y and z, the grid's first block along y and z, and the turns.
@@ -56,7 +58,7 @@ class Staging:
     def hold(self, arguments: bytes) -> int:
         """Put packed arguments in place, and return `extra`."""
         size = len(arguments)
-        struct.pack_into("q", self.memory, _CONFIG_AT - 8, size)
+        struct.pack_into("q", self.memory, _HEAD_AT, size)
         struct.pack_into(f"{size}s", self.memory, _ARGUMENTS_AT, arguments)
         return self.extra
 
@@ -121,7 +123,10 @@ class CudaProgram:
         self._plenty = _BLOCKS_PER_UNIT * device.limits.units * takes_turns
         # What follows from the grid alone is packed once, which saves a tenth of a launch's time.
         head, trailer = struct.calcsize(_HEAD), struct.calcsize(TRAILER)
-        self._pack = struct.Struct(f"{head}sq16x{interface.layout}0q{trailer}s").pack_into
+        self._pack = struct.Struct(f"{head}sq16s{interface.layout}0q{trailer}s").pack_into
+        self._attributes = struct.pack(
+            "qq", ctypes.addressof(_OVERLAPPING), device.overlaps_launches
+        )
         self._packed_parts = functools.lru_cache(_REMEMBERED_GRIDS)(
             functools.partial(
                 _packed, self._size, interface.threads, interface.shared_bytes, self._plenty
@@ -164,23 +169,9 @@ class CudaProgram:
         device, staging = self._device, _THREAD.staging
         stream, (config, extra) = device.current_stream().ptr, staging.pointers
         for head, trailer in self._packed_parts(fields[1 : self._stop]):
-            self._pack(staging.memory, _CONFIG_AT - 8, head, stream, faults, *fields, trailer)
+            self._pack(
+                staging.memory, _HEAD_AT, head, stream, self._attributes, faults, *fields, trailer
+            )
             # The usual case of `device.call`, without its cost.
             if not device.only_gpu or self._launch(config, self._handle, None, extra):
                 device.call("cuLaunchKernelEx", config, self._handle, None, extra)
-
-    def prepared(self, faults: int, fields: tuple[Any, ...]) -> Callable[[], object]:
-        """Return what does as `launch` does, and sooner on the stream that is current now."""
-        (head, trailer), *more = self._packed_parts(fields[1 : self._stop])
-        if more or not self._device.only_gpu:
-            return functools.partial(self.launch, faults, fields)
-        current, staging = self._device.current_stream, Staging()
-        stream, call, handle = current().ptr, self._launch, self._handle
-        self._pack(staging.memory, _CONFIG_AT - 8, head, stream, faults, *fields, trailer)
-
-        def start() -> None:
-            config, extra = staging.pointers
-            if current().ptr != stream or call(config, handle, None, extra):
-                self.launch(faults, fields)
-
-        return start
