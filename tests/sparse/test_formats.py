@@ -139,9 +139,8 @@ def small_cache(device, monkeypatch):
     return tuning
 
 
-def test_columns_take_16_bits_in_pages_but_for_scattered_windows(small_cache):
-    if small_cache.serial_blocks:
-        pytest.skip("only a GPU's tuning has pages")
+def test_columns_take_16_bits_in_pages_but_for_scattered_windows(small_cache, monkeypatch):
+    monkeypatch.setattr("lanework.sparse.formats.columns.MANY_CORES", 1)
     width = 300_000
     near = banded(8300, width, (*range(-3, 5), 70_000, 70_001, 250_000, 290_000))
     A = scipy.sparse.vstack([near[:600], scattered(100, width), near[600:]]).tocsr()

@@ -43,6 +43,9 @@ _FREE = -1
 # The rows that do not fit such a form, and are kept apart, may hold one in so many of the entries.
 _RARE = 32
 
+MANY_CORES = 8
+"""So many wait for memory. Fewer take longer to look up a page than to load two more bytes."""
+
 
 class Columns(NamedTuple):
     """`stored` holds the columns themselves, or codes, to which each window's `pages` add."""
@@ -110,8 +113,10 @@ def _find_pages(row_starts: Array, columns: Array, pages: Array, lost: Array) ->
 
 
 def wants_pages(source: CompressedRows) -> bool:
-    """Say whether a large matrix gains by tables. A core looks one up slower than it loads."""
-    return source.width > NARROW and not source.columns.device.tuning.serial_blocks
+    """Say whether a large matrix gains by tables."""
+    device = source.columns.device
+    few_cores = device.tuning.serial_blocks and device.limits.units < MANY_CORES
+    return source.width > NARROW and not few_cores
 
 
 def find_pages(source: CompressedRows) -> tuple[Buffer | None, bool]:

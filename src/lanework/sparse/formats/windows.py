@@ -13,11 +13,14 @@ from lanework.lang.intrinsics import (
     thread_index,
     unroll,
 )
-from lanework.lang.types import Array, Const, Scalar
+from lanework.lang.types import WARP, Array, Const, Scalar
 from lanework.runtime.kernel import kernel
 from lanework.sparse.formats.columns import PAGES, WINDOW
 from lanework.sparse.formats.lengths import scattering_threads
 from lanework.sparse.formats.slice_sums import Reader
+
+# Unless a launch fills the device more often than this, its time is that of one block.
+_WAVES = 2
 
 
 class _Window(NamedTuple):
@@ -68,8 +71,9 @@ class WindowProduct(NamedTuple):
                     totals[self.owner(slot)] = total
         else:
             reader = _with_table(self.reader)
-            for before in unroll(0, WINDOW, threads, when=threads == WINDOW):
-                slot = first + before + thread_index()
+            for turn in unroll(WINDOW // threads, when=2 * threads >= WINDOW):
+                # Slices are sorted, so the warps take them forwards and backwards in turn.
+                slot = first + turn * threads + (thread_index() ^ turn % 2 * (threads - WARP))
                 owner = self.owner(slot)
                 totals[owner] = reader.slot_total(slot // height, thread_index() % height)
         if self.filled is not None:
@@ -83,8 +87,11 @@ class WindowProduct(NamedTuple):
 
     def launch(self, finish: Any, *arguments: Any) -> None:
         """Call ``finish(row, total, *arguments)`` for each row."""
-        launch = _multiply.blocks(-(-len(self.y) // WINDOW), scattering_threads(self.y))
-        launch(self, finish, arguments)
+        windows, threads = -(-len(self.y) // WINDOW), scattering_threads(self.y)
+        if windows > _WAVES * self.y.device.tuning.blocks_to_fill:
+            # With a long and a short slice each, no warp idles while the block holds its place.
+            threads = min(threads, WINDOW // 2)
+        _multiply.blocks(windows, threads)(self, finish, arguments)
 
 
 @kernel(checked=False)
