@@ -48,7 +48,7 @@ class Shared(NamedTuple):
     learned
         A CPU's branch predictor learns the lengths of about so many rows.
     call, launch, gap
-        The host's seconds for ``M @ x``, and for each launch; and the device's between launches.
+        The host's seconds for ``M @ x``, and for each launch; and the device's between two calls.
     asynchrony
         The p of the norm of the host's and the device's times, less 1.
     """
@@ -165,7 +165,7 @@ class Products:
         shared = coefficients.shared
         recorded = self.recorded(coefficients) if recorded is None else recorded
         host = shared.call + shared.launch * self._launches
-        return _norm(1 + shared.asynchrony, host, recorded + shared.gap * self._launches)
+        return _norm(1 + shared.asynchrony, host, recorded + shared.gap)
 
 
 def cheapest(matrix: Statistics, products: int, speeds: Coefficients) -> str:

@@ -24,7 +24,7 @@ _SHORTEST_SAMPLE = 5e-4
 _FEWEST_SAMPLES = 3
 _RECORDED = 8
 # After so many calls a loop's Python is at its quickest. That is lost in a long product.
-_WARMING_CALLS, _LONG_PRODUCT = RUNS_BEFORE_SHORTCUT + 2 * RUNS_BEFORE_PREPARING + 8, 2e-4
+_WARMING_CALLS, _LONG_PRODUCT = RUNS_BEFORE_SHORTCUT + RUNS_BEFORE_PREPARING + 8, 1.5e-4
 
 
 def _seconds_each(device: Device, repeat: Callable[[int], object], budget: float) -> float:
