@@ -14,9 +14,10 @@ Each residual is recomputed by the peer library.
 
 What limits the misses: on graphs where the power method needs only 20 to 30 products, a Krylov
 method saves a third to a half of them, and spends part of that on its vectors. PageRank must first
-transpose the graph, which costs as much as 3 to 5 products. On a CPU, a product with a power-law
-graph is about as quick as SciPy's on each core, and the smallest graphs add a millisecond or two of
-Python and launches.
+transpose the graph, which costs as much as 3 to 5 products, and more with weights. So few products
+repay no conversion, and on the caller's CSR a product is about as quick as the peer's: on a GPU
+both wait for a sector of the cache for each edge, and on a CPU core for the scattered loads. The
+smallest graphs add a millisecond of Python and launches.
 """
 
 import functools

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from lanework.lang import atomic, block
-from lanework.lang.intrinsics import thread_index
+from lanework.lang.intrinsics import index, thread_index
 from lanework.lang.types import Array
 from lanework.runtime import transfer
 from lanework.runtime.arrays import to_numpy
@@ -25,13 +25,14 @@ from lanework.sparse.compressed import (
     row_numbers,
     transposition,
 )
-from lanework.sparse.stretches import over_stretches, own_stretch, raise_flags
+from lanework.sparse.stretches import over_stretches, own_stretch
 
 if TYPE_CHECKING:
     from lanework.sparse.matrix import Matrix
 
 _FLAGS, _ENTRIES, _DESCENTS = range(3)
-_BAD_ROW, _BAD_COLUMN, _LONG_ROW = 1, 2, 4
+# The greatest of all threads' flags has the gravest that any of them has.
+_LONG_ROW, _BAD_COLUMN, _BAD_ROW = 1, 2, 4
 _SORTED_BY_INSERTION = 64
 
 
@@ -54,11 +55,12 @@ def _inspect(source: CompressedRows, notes: Array) -> None:
             least, most = min(least, column), max(most, column)
             descents += column <= columns[i]
         flags |= np.int32((least < 0) | (np.uint64(most) >= np.uint64(source.width))) * _BAD_COLUMN
-    raise_flags(notes, _FLAGS, flags)
-    descents = block.sum(descents)
+    flags, descents = block.max(flags), block.sum(descents)
     if thread_index() == 0:
+        atomic.max(notes, _FLAGS, flags)
         atomic.add(notes, _DESCENTS, descents)
-        atomic.store(notes, _ENTRIES, entries)
+    if index() == 0:
+        notes[_ENTRIES] = entries
 
 
 def _vector(part: Any) -> Buffer:

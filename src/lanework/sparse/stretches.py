@@ -8,10 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from lanework.lang import atomic
 from lanework.lang.function import func
 from lanework.lang.intrinsics import block_index, block_threads, grid_shape, thread_index
-from lanework.lang.types import Array, Scalar
 from lanework.runtime.device import Device
 from lanework.runtime.kernel import Kernel
 
@@ -38,10 +36,3 @@ def own_stretch(size: int) -> Iterator[int]:
         yield start + thread_index()
     if whole + thread_index() < stop:
         yield whole + thread_index()
-
-
-@func
-def raise_flags(notes: Array, which: int, flags: Scalar) -> None:
-    """Set some bits of a number that many threads share."""
-    if flags and flags & ~atomic.load(notes, which):
-        atomic.or_(notes, which, flags)

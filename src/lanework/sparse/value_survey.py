@@ -7,11 +7,12 @@ import math
 
 import numpy as np
 
+from lanework.lang import atomic
 from lanework.lang.types import Array, Scalar
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
-from lanework.sparse.stretches import over_stretches, own_stretch, raise_flags
+from lanework.sparse.stretches import over_stretches, own_stretch
 
 MODERATE = 2.0**24
 """A value is extreme unless it is 0, or real and within this factor of 1."""
@@ -55,7 +56,8 @@ def _survey(values: Array, small: Scalar, seen: Array) -> None:
         | np.int32((fractions > 0) | (size > small)) * Seen.NOT_SMALL_AND_WHOLE
         | np.int32((size > MODERATE) | (slightest < 1 / MODERATE) | (imaginary > 0)) * Seen.EXTREME
     )
-    raise_flags(seen, 0, flags)
+    if flags & ~atomic.load(seen, 0):
+        atomic.or_(seen, 0, flags)
 
 
 def survey_values(values: Buffer, small: float = MODERATE) -> int:

@@ -18,7 +18,7 @@ from lanework.runtime.operation import working_device
 from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.formats import Storage
 from lanework.sparse.formats.csr import tiled
-from lanework.sparse.model.choice import PLAIN, convert
+from lanework.sparse.model.choice import convert
 
 ROUNDING = 2.0**-53
 """The greatest relative error of one operation in float64."""
@@ -45,10 +45,9 @@ def as_it_is(source: CompressedRows) -> Storage:
     return tiled(source, numbered=False, shares_values=source.values.strides != (0,))
 
 
-def converted(source: CompressedRows, products: int) -> Storage | None:
-    """Return another format, if so many more products repay making it."""
-    format, storage = convert(source, products, as_it_is)
-    return None if format == PLAIN else storage
+def converted(source: CompressedRows, products: int, present: Storage) -> Storage:
+    """Return another format if so many more products repay making it, and else the `present`."""
+    return convert(source, products, lambda _: present)[1]
 
 
 def with_one_value(source: CompressedRows, value: Buffer) -> CompressedRows:

@@ -28,6 +28,7 @@ from lanework.sparse.eigen.components import Components
 from lanework.sparse.eigen.lanczos import Lanczos
 from lanework.sparse.eigen.scaling import Scaled, is_plainly_unsymmetric, survey
 from lanework.sparse.eigen.search import Estimate, Problem, Search, parts_of_vector
+from lanework.sparse.formats import Storage
 from lanework.sparse.operators import MatrixOperator, Operator, as_operator, widened
 from lanework.sparse.sources import compressed_rows
 from lanework.sparse.traits import is_hermitian
@@ -194,7 +195,8 @@ class _Task:
         self.factor, faster = values.factor, None
         if isinstance(given, CompressedRows) and isinstance(A, MatrixOperator):
             lean = with_one_value(given, given.values) if values.equal else given
-            A.storage, faster = as_it_is(lean), functools.partial(self._converted, lean)
+            A.storage = as_it_is(lean)
+            faster = functools.partial(self._converted, lean, A.storage)
         most = maxiter or max(10 * size, 100_000)
         self.problem = Problem(self._scaled(A), nonnegative, tol, most, faster)
         # The sample spares most directed graphs the two products of the full test.
@@ -205,8 +207,8 @@ class _Task:
     def _scaled(self, A: Operator) -> Operator:
         return A if self.factor == 1 else Scaled(A, self.factor)
 
-    def _converted(self, rows: CompressedRows, products: int) -> Operator:
-        if not (storage := converted(rows, products)):
+    def _converted(self, rows: CompressedRows, present: Storage, products: int) -> Operator:
+        if (storage := converted(rows, products, present)) is present:
             return self.problem.A
         A = MatrixOperator(rows)
         A.storage = storage

@@ -204,7 +204,7 @@ class Iteration:
         self._begin({_TURN: 1, _STAGE: _PLAIN, _ROUNDER: 6 * links.whole})
 
     def _record(self, storage: Storage) -> None:
-        nodes, state = self._nodes, self._state
+        self._storage, nodes, state = storage, self._nodes, self._state
         with record(state.device) as self._pass:
             sums = multiply_then(storage, nodes.shares, nodes.image, _receive, nodes, state, sums=4)
             _steer.blocks(1, self._threads)(sums.partials(4 * self._threads), state)
@@ -241,8 +241,10 @@ class Iteration:
         rate = min(abs(self.bound * (1 - self.alpha)) ** (1 / _FIRST_PASSES), self.alpha)
         expected = math.log(self._tol / abs(self.bound)) / math.log(rate) if 0 < rate < 1 else 1
         left = int(min(expected, most))
-        if left > 2 * _FIRST_PASSES and (storage := converted(self.links.incoming, left)):
-            self._record(storage)
+        if left > 2 * _FIRST_PASSES:
+            storage = converted(self.links.incoming, left, self._storage)
+            if storage is not self._storage:
+                self._record(storage)
         return self._run(most - _FIRST_PASSES, progress)
 
     def _run(self, most: int, progress: Callable[[int, float], None] | None) -> Stop:

@@ -82,14 +82,13 @@ def links_of(source: CompressedRows) -> Links:
     """Prepare a square matrix that has at least one row."""
     found, device = _survey(source), source.values.device
     out_weights = Buffer.empty(device, source.height, np.float64)
+    one = transfer.write(np.ones(1, np.float32), device)
     if found & Seen.NOT_ZERO and not found & Seen.UNEQUAL:
-        source = with_one_value(source, transfer.write(np.ones(1, np.float32), device))
+        source = with_one_value(source, one)
         _count_edges.over(source.height)(source.row_starts, out_weights)
         return Links(source, transposed(source), out_weights, whole=True)
     source = source._replace(values=transfer.converted(source.values, np.float64))
     # A rank over a moderate weight is well inside the range of float32.
     source = _moderated(source) if found & Seen.EXTREME else source
-    ones = Buffer.empty(device, source.height, np.float32)
-    transfer.fill(ones, 1)
-    multiply(as_it_is(source), ones, out_weights)
+    multiply(as_it_is(source), one.broadcast((source.width,)), out_weights)
     return Links(source, transposed(source), out_weights, not found & Seen.NOT_SMALL_AND_WHOLE)
