@@ -61,6 +61,18 @@ class Finished(NamedTuple):
         return self.y[row] if row < len(self.y) else self.y.dtype.type(0)
 
 
+class Placed(NamedTuple):
+    """The totals of a product that left each row's at its place among some `sums`."""
+
+    sums: Array
+    places: Array
+
+    @func
+    def total(self, row: int) -> Scalar:
+        """Return a row's total."""
+        return self.sums[self.places[min(row, len(self.places) - 1)]]
+
+
 def build_storage(source: CompressedRows, format: str) -> Storage:
     """Convert a matrix, or raise `ValueError` if it does not fit the format."""
     module, _, function = FORMATS[format].partition(":")

@@ -17,7 +17,7 @@ from lanework.primitives.searching import bisect
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows, gathered
-from lanework.sparse.formats import Storage
+from lanework.sparse.formats import Placed, Storage
 from lanework.sparse.formats.lengths import scattering_threads, span
 from lanework.sparse.formats.values import Words, as_words
 from lanework.sparse.products import multiply
@@ -98,15 +98,6 @@ def _move(source: Words, numbering: Numbering, into: Words, share: Const[int]) -
         place, row = start + length, row + 1
 
 
-class _Totals(NamedTuple):
-    sums: Array
-    places: Array
-
-    @func
-    def total(self, row: int) -> Scalar:
-        return self.sums[self.places[min(row, len(self.places) - 1)]]
-
-
 class Renumbered(NamedTuple):
     """A storage of the matrix to which a numbering was applied."""
 
@@ -117,7 +108,7 @@ class Renumbered(NamedTuple):
         """Multiply in the new order, and return what finds each row's total."""
         sums = Buffer.empty(y.device, len(y), y.dtype)
         multiply(self.inner, gathered(x, self.numbering.order), sums)
-        return _Totals(sums, self.numbering.places)
+        return Placed(sums, self.numbering.places)
 
     def refilled(self, source: CompressedRows) -> Renumbered:
         """Return the same pattern with other values."""
