@@ -68,6 +68,7 @@ def test_a_solver_stays_on_its_device(A, b, device):
     assert type(solver.solve(there := lw.to(b, device)).x) is type(there)
 
 
+@pytest.mark.large
 def test_a_solvers_own_matrix_does_not_round_an_update(A, b):
     solver = Solver(A.astype(np.float32))
     solver.update(A)
@@ -75,6 +76,7 @@ def test_a_solvers_own_matrix_does_not_round_an_update(A, b):
 
 
 @pytest.mark.large
+@pytest.mark.thorough
 def test_a_factorisation_is_not_kept_for_easier_values():
     A, b = gallery.poisson(10, variable=True), noise(1000)
     solver, hard = Solver(A), A.copy()
