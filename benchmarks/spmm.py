@@ -13,6 +13,7 @@ either order; only in the `F` case must it take `X` as it is. For MKL they are C
 A narrow band is bound by memory, which leaves less than 3x over cuSPARSE. A wide one is bound by
 arithmetic, where a multiplication and an addition are two instructions, since they are never fused.
 On a graph each entry fetches a row of `X` at random, so all contenders are bound by the caches.
+Panels of `X` narrow enough to stay in the cache lose more by reading the matrix again.
 """
 
 import time

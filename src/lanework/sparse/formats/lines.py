@@ -47,7 +47,8 @@ TOP, ROWS, PART, PARTS = range(4)
 
 _NO_LINE = 1 << 62
 _WINDOW = 64
-_SORTED_TOGETHER = 128
+_SORTED_TOGETHER = 512
+_LONG = 64
 _FOLDED_AT_ONCE = 8
 
 
@@ -228,7 +229,10 @@ def merged(source: CompressedRows, top: int, rows: int, piece: int, slope: int) 
 
 @kernel(checked=False)
 def _measure_bands(row_starts: Array, tops: Array, height: int, sizes: Array, most: Array) -> None:
-    """Find each band's number of tasks with partial sums, its length, and the `most` pieces."""
+    """Find each band's number of tasks with partial sums, its length, and whether that is long.
+
+    Find the `most` pieces too.
+    """
     top, bottom = _band(row_starts, tops, height, index())
     longest = 0
     for row in range(top, bottom):
@@ -239,6 +243,7 @@ def _measure_bands(row_starts: Array, tops: Array, height: int, sizes: Array, mo
     cut = pieces > MOST_PIECES
     sizes[0, index()] = -(-pieces // MOST_PIECES) if cut else 0
     sizes[1, index()] = 0 if cut else longest
+    sizes[2, index()] = not cut and longest > _LONG
 
 
 @func
@@ -249,23 +254,32 @@ def _band(row_starts: Array, tops: Array, height: int, band: int) -> tuple[int, 
 
 
 @kernel(checked=False)
+def _queue_up(lengths: Array, longs: Array, queue: Array) -> None:
+    """List the long bands and then the others, each with its length. `longs` counts the former."""
+    band, length = index(), lengths[index()]
+    queue[longs[band] - 1 if length > _LONG else longs[-1] + band - longs[band]] = band, length
+
+
+@kernel(checked=False)
 def _list_tasks(
     row_starts: Array,
     tops: Array,
     height: int,
-    sizes: Array,
+    parted: Array,
     ends: Array,
-    together: int,
+    queue: Array,
     tasks: Array,
 ) -> None:
-    """Write each band's tasks. Among so many bands `together`, the longest comes first."""
-    band = index()
+    """Write each band's tasks. With a `queue`, each stretch of that is sorted by falling length."""
+    band = place = index()
+    if queue is not None:
+        first = index() & -_SORTED_TOGETHER
+        band, length, place = int(queue[index(), 0]), queue[index(), 1], first
+        for other in range(first, min(first + _SORTED_TOGETHER, len(queue))):
+            place += int(queue[other, 1] + int(other < index()) > length)
     top, bottom = _band(row_starts, tops, height, band)
-    parts, length, first = int(sizes[0, band]), sizes[1, band], band & -together
-    place = len(tasks) - len(ends) + first
-    for other in range(first, min(first + together, len(ends))):
-        place += int(sizes[1, other] + int(other < band) > length)
-    tasks[place] = top, 0 if parts else bottom - top, 0, 1
+    parts = int(parted[band])
+    tasks[len(tasks) - len(ends) + place] = top, 0 if parts else bottom - top, 0, 1
     for part in range(parts):
         tasks[ends[band] - parts + part] = top, bottom - top, part, parts
 
@@ -391,15 +405,19 @@ def plan_lines(
     """
     device = source.row_starts.device
     bands = -(-source.height // height) if tops is None else len(tops)
-    sizes, most = Buffer.empty(device, (2, bands), np.int64), transfer.zeros(device, 1, np.int32)
+    sizes, most = Buffer.empty(device, (3, bands), np.int64), transfer.zeros(device, 1, np.int32)
     _measure_bands.over(bands)(source.row_starts, tops, height, sizes, most)
     pieces = int(transfer.read(most)[0])
     ends = cumsum(sizes[0], device=device) if pieces > MOST_PIECES else sizes[0]
     partial = int(transfer.read(ends[-1:])[0]) if pieces > MOST_PIECES else 0
     tasks = Buffer.empty(device, (partial + bands, 4), index_type(max(source.shape)))
-    # Low bands share a GPU's warp, which is as slow as the longest of them.
-    together = _SORTED_TOGETHER if height <= 2 and not device.tuning.serial_blocks else 1
-    _list_tasks.over(bands)(source.row_starts, tops, height, sizes, ends, together, tasks)
+    queue = None
+    if height <= 2 and not device.tuning.serial_blocks:
+        # Low bands share a GPU's block, which is as slow as the longest of them. Long ones come
+        # first, so that none is left running alone at the end of a launch.
+        queue = Buffer.empty(device, (bands, 2), tasks.dtype)
+        _queue_up.over(bands)(sizes[1], cumsum(sizes[2], device=device), queue)
+    _list_tasks.over(bands)(source.row_starts, tops, height, sizes[0], ends, queue, tasks)
     pieces = min(max(pieces, 1), MOST_PIECES)
     counts = Buffer.empty(device, len(tasks) * pieces + 1, index_type(source.entries))
     plan = Lines(tasks, counts, None, None, None, pieces, partial, height, depth, slope)

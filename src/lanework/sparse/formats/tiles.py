@@ -37,8 +37,7 @@ _LINES_AHEAD = 16
 # AVX2's registers hold so many sums beside the factors.
 _VECTORS = 12
 # A team's lanes and packs on a GPU. Narrower ones than these serve only as few columns.
-_STAGED_SHAPES = ((16, 2), (8, 2), (8, 1))
-_DIRECT_SHAPES = ((16, 2), (16, 1), (8, 1))
+_SHAPES = ((16, 2), (8, 2), (8, 1))
 _NARROW_SHAPES = ((4, 1), (2, 1), (1, 1))
 # Small blocks wait less at their barriers. Ten chunks are a whole band of 33 diagonals.
 _STAGED_THREADS, _DIRECT_THREADS = 64, 128
@@ -92,28 +91,28 @@ class _Work(NamedTuple):
     zeros: Any
 
     @func
-    def elements(self, A: Lines, line: int) -> tuple[Scalar, ...]:
-        """Return the thread's part of the row of `X` that a line multiplies."""
-        row = self.X[A.columns[line]]
-        return tuple(row[self.left + self.tile.column(k)] for k in unroll(self.tile.own))
+    def factors(self, A: Lines, chunk: int, line: int, column: int) -> Any:
+        """Return a line's values, and the thread's part of the row of `X` that they multiply."""
+        tile, row = self.tile, self.X[column]
+        elements = tuple(row[self.left + tile.column(k)] for k in unroll(tile.own))
+        values = tuple(A.values[A.slot(chunk, self.row + r, line)] for r in unroll(tile.rows))
+        return values, elements
 
     @func
-    def add(self, totals: Any, A: Lines, chunk: int, line: int, elements: Any) -> Any:
-        """Return the totals with one line's terms added."""
+    def add(self, totals: Any, *lines: Any) -> Any:
+        """Return the totals with the terms of some lines' `factors` added."""
         own, kind = self.tile.own, totals[0].dtype.type
-        values = tuple(A.values[A.slot(chunk, self.row + r, line)] for r in unroll(self.tile.rows))
-        return tuple(
-            total + times(values[k // own], elements[k % own], kind)
-            for k, total in enumerate(totals)
-        )
+        for values, elements in lines:
+            totals = tuple(
+                total + times(values[k // own], elements[k % own], kind)
+                for k, total in enumerate(totals)
+            )
+        return totals
 
     @func
-    def add_chunk(self, totals: Any, A: Lines, chunk: int) -> Any:
-        """Return the totals with a chunk's terms added, whose loads go out together."""
-        elements = tuple(self.elements(A, chunk * A.depth + line) for line in unroll(A.depth))
-        for line in unroll(A.depth):
-            totals = self.add(totals, A, chunk, line, elements[line])
-        return totals
+    def chunk_factors(self, A: Lines, chunk: int, columns: Any) -> Any:
+        """Return the `factors` of each of a chunk's lines."""
+        return tuple(self.factors(A, chunk, k, columns[k]) for k in unroll(A.depth))
 
     @func
     def fetch(self, array: Array, row: int, line_bytes: int) -> None:
@@ -131,16 +130,31 @@ def _line_by_line(start: int, stop: int, A: Lines, work: _Work) -> Any:
         for k in unroll(A.depth):
             if work.tile.lanes > 1:
                 work.fetch(work.X, A.columns[later + k], _CPU_LINE_BYTES)
-            totals = work.add(totals, A, chunk, k, work.elements(A, chunk * A.depth + k))
+            totals = work.add(totals, work.factors(A, chunk, k, A.columns[chunk * A.depth + k]))
     return totals
 
 
 @func
+def _columns(A: Lines, chunk: int) -> tuple[Scalar, ...]:
+    return tuple(A.columns[chunk * A.depth + k] for k in unroll(A.depth))
+
+
+@func
 def _chunk_by_chunk(start: int, stop: int, A: Lines, work: _Work) -> Any:
-    """Take few registers, so that a GPU has many warps to wait for scattered rows of `X`."""
+    """Wait once for each chunk: a round asks for its factors, and for the next one's columns.
+
+    They are used only in the next round. Within one, CUDA's assembler would save registers by
+    loading a row of `X` only when it has used the one before.
+    """
     totals = work.zeros
-    for chunk in range(start, stop):
-        totals = work.add_chunk(totals, A, chunk)
+    if start < stop:
+        factors = work.chunk_factors(A, start, _columns(A, start))
+        columns = _columns(A, min(start + 1, stop - 1))
+        for chunk in range(start + 1, stop):
+            totals = work.add(totals, *factors)
+            factors = work.chunk_factors(A, chunk, columns)
+            columns = _columns(A, min(chunk + 1, stop - 1))
+        totals = work.add(totals, *factors)
     return totals
 
 
@@ -186,13 +200,13 @@ def _through_shared_memory(start: int, stop: int, A: Lines, work: _Work) -> Any:
             columns[line] = A.columns[start * A.depth + line]
         barrier()
         for chunk in range(count):
-            totals = work.add_chunk(totals, staged, chunk)
+            totals = work.add(totals, *work.chunk_factors(staged, chunk, _columns(staged, chunk)))
         start += count
     return totals
 
 
 @func
-def _finish(A: Lines, task: int, work: _Work, totals: Any, out: Array, rows: int, new: int) -> None:
+def _write(work: _Work, totals: Any, out: Array, rows: int, new: int) -> None:
     """Write so many rows of a tile from the column `new` on, before which another tile has been."""
     tile, left = work.tile, work.left
     for row in unroll(tile.rows):
@@ -200,12 +214,17 @@ def _finish(A: Lines, task: int, work: _Work, totals: Any, out: Array, rows: int
             if row < rows and left + tile.column(pack) >= new:
                 for k in unroll(pack, pack + tile.together):
                     out[row, left + tile.column(k)] = totals[row * tile.own + k]
-    if out.dtype.kind in "fc" and _is_nan(block.pairwise(totals)):
-        for place in range(min(rows, tile.rows) * tile.own):
-            row, column = place // tile.own, left + tile.column(place % tile.own)
-            if column >= new and _is_nan(out[row, column]):
-                x = work.X[:, column]
-                out[row, column] = A.row_total(task, work.row + row, x, out.dtype.type, 1)
+
+
+@func
+def _mend(A: Lines, task: int, work: _Work, out: Array, rows: int, new: int) -> None:
+    """Work out again what `_write` left as NaN."""
+    tile = work.tile
+    for place in range(min(rows, tile.rows) * tile.own):
+        row, column = place // tile.own, work.left + tile.column(place % tile.own)
+        if column >= new and _is_nan(out[row, column]):
+            x = work.X[:, column]
+            out[row, column] = A.row_total(task, work.row + row, x, out.dtype.type, 1)
 
 
 @func
@@ -239,7 +258,13 @@ def _multiply(A: Lines, X: Array, Y: Array, partials: Array, tile: Tile, across:
                 for below in unroll(A.height, A.height + tile.rows):
                     work.fetch(Y, top + row + below, _CPU_LINE_BYTES)
             totals = A.add_task(task, in_step, zeros, tile.add, A, work)
-            _finish(A, task, work, totals, out[top + row :], rows - row, corner)
+            # Only stores to one known array are made 16 bytes at a time.
+            if partials is not None and task < A.partial:
+                _write(work, totals, partials[top + row :], rows - row, corner)
+            else:
+                _write(work, totals, Y[top + row :], rows - row, corner)
+            if Y.dtype.kind in "fc" and _is_nan(block.pairwise(totals)):
+                _mend(A, task, work, out[top + row :], rows - row, corner)
 
 
 def _best_shape(shapes: tuple[tuple[int, int], ...], runs: int) -> tuple[int, int]:
@@ -257,11 +282,12 @@ def _choose_tile(A: Lines, device: Device, columns: int, dtype: np.dtype[Any]) -
         return Tile(_line_by_line, 1, 1 << lanes.bit_length() - 1, rows)
     together = math.gcd(columns, min(tuning.neighbours(dtype), 4))
     runs = columns // together
-    if A.height > 2 and runs >= math.prod(_STAGED_SHAPES[-1]):
-        add, threads, shapes = _through_shared_memory, _STAGED_THREADS, _STAGED_SHAPES
+    wide = runs >= math.prod(_SHAPES[-1])
+    if A.height > 2 and wide:
+        add, threads = _through_shared_memory, _STAGED_THREADS
     else:
-        add, threads, shapes = _chunk_by_chunk, _DIRECT_THREADS, _DIRECT_SHAPES
-    lanes, packs = _best_shape(shapes if runs >= math.prod(shapes[-1]) else _NARROW_SHAPES, runs)
+        add, threads = _chunk_by_chunk, _DIRECT_THREADS
+    lanes, packs = _best_shape(_SHAPES if wide else _NARROW_SHAPES, runs)
     teams = min(threads, tuning.streaming_threads) // lanes
     return Tile(add, teams, lanes, A.height, packs, together)
 
