@@ -203,7 +203,9 @@ def test_a_first_dense_product_can_be_recorded(device):
 
 @pytest.mark.large
 def test_a_gpus_tiles_give_the_same_bits():
-    A, X = scattered(130, 900), with_specials(noise((900, 38)))
+    uneven = with_rows_of([70, 3, 600, 0, 65, 300], 900)
+    A = scipy.sparse.vstack([scattered(520, 900), uneven], format="csr")
+    X = with_specials(noise((900, 38)))
     with lw.use("opaque"):
         assert_multiplies(Matrix(A, "brcv"), A, X)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, override
 
 import numpy as np
@@ -136,7 +137,7 @@ class Chebyshev(Preconditioner):
         self.symmetric = traits.hermitian and traits.sign != 0
         self._inverse, self.recordable = _inverse_diagonal(A, self.dtype), A.recordable
         # Of a matrix only the storage is kept, and not its rows as well.
-        self._multiply_then: Any = A.apply_then
+        self._multiply_then: Callable[..., Summation] = A.apply_then
         if isinstance(A, MatrixOperator):
             self._multiply_then = functools.partial(multiply_then, A.storage)
         highest = _spectral_bound(A, self._inverse, self.symmetric)
