@@ -100,7 +100,7 @@ def sell_stages(A: Statistics) -> list[Stage]:
     serial, entries = A.tuning.serial_blocks, A.entries - A.long_entries
     height, pack = slice_height(A.tuning), choose_pack(A.lengths, A.dtype, A.tuning, A.run) * A.run
     slots = entries * padding(np.sort(A.short_windows), height, pack)
-    column_bytes = 2 if A.paged or (A.clustered and not serial) else A.index_bytes
+    column_bytes = 2 if A.paged else A.index_bytes
     nbytes = (slots if serial else (slots + entries) / 2) * (A.value_bytes + column_bytes / A.run)
     nbytes += A.rows * (2 + A.element_bytes) + A.x_bytes(entries)
     reads = (_CLUSTERED if A.clustered else A.short.sorted(A.uneven)).times(entries)

@@ -230,10 +230,11 @@ def statistics_of(source: CompressedRows, *, hasty: bool = False) -> Statistics:
         "bdia": scattered if hasty else _refuses_bdia(source, locality),
         "brcv": hasty and not _may_share_lists(windows, locality),
     }
+    clustered = locality.short.across.lines > _SCATTERED and hides_locality(source, lengths)
     paged = source.width <= NARROW
     large = source.values.nbytes + source.columns.nbytes > tuning.cache_bytes
     if large and wants_pages(source):
-        paged = locality.far < _PAGED if hasty else find_pages(source)[0] is not None
+        paged = clustered or (locality.far < _PAGED if hasty else find_pages(source)[0] is not None)
     return Statistics(
         *source.shape,
         source.entries,
@@ -246,7 +247,7 @@ def statistics_of(source: CompressedRows, *, hasty: bool = False) -> Statistics:
         paged,
         run=find_runs(source, lengths)[0] if large else 1,
         hot=_hot_share(source, locality),
-        clustered=locality.short.across.lines > _SCATTERED and hides_locality(source, lengths),
+        clustered=clustered,
         cut=Cut(1, False, 1.0) if refusals["brcv"] else choose_cut(source),
         planes=planes,
         refused=frozenset(format for format, refused in refusals.items() if refused),
