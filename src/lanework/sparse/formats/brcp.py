@@ -9,6 +9,9 @@ segmented sum then joins each long row.
 Where a few columns have many of the entries, the columns are renumbered by popularity, while a row
 keeps its order. A product first moves x into that order, whose start then stays in the nearest
 cache. A copy of it in shared memory would take that cache's room, and is no faster.
+
+On a GPU, a matrix of about the cache's size has too few pieces to keep every thread busy, and is
+done too soon to repay those passes. Its blocks are the tiles of `by_columns`.
 """
 
 from __future__ import annotations
@@ -30,10 +33,12 @@ from lanework.primitives.radix import sort_pairs
 from lanework.primitives.scans import cumsum
 from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
+from lanework.runtime.device import Tuning
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows, index_type, row_numbers
+from lanework.sparse.formats.by_columns import ByColumns, build_by_columns
 from lanework.sparse.formats.csr import rows_before
-from lanework.sparse.formats.joins import join
+from lanework.sparse.formats.joins import join, put
 from lanework.sparse.formats.lengths import row_lengths, scattering_threads, span
 from lanework.sparse.formats.order import PIECE
 from lanework.sparse.formats.popularity import Popularity, by_popularity
@@ -56,6 +61,7 @@ _COLUMN_RANGES, _OCTAVES = 1 << 12, 8
 _FULL_KEYS = _OCTAVES * _COLUMN_RANGES
 # Beginning a slice costs as much as so many entries of each slot.
 _SLICE_COST = 4
+_CACHES_BY_COLUMNS = 2
 
 
 class _Totals(NamedTuple):
@@ -92,7 +98,7 @@ class Blocks(NamedTuple):
         launch = _multiply.blocks(-(-blocks // max(1, threads // A.height)), threads)
         launch(reader(A, x, y, tuning.loads_in_flight), self.bounds, sums)
         if len(self.segments):
-            join(self.segments, sums, self.pieces, _put, sums)
+            join(self.segments, sums, self.pieces, put, sums)
         return _Totals(sums, self.places)
 
     def refilled(self, source: CompressedRows) -> Blocks:
@@ -102,11 +108,6 @@ class Blocks(NamedTuple):
     def extract(self, into: CompressedRows) -> None:
         """Write the columns and the values."""
         self.slices.extract(into, self.origins, self.popularity and self.popularity.columns())
-
-
-@func
-def _put(place: int, total: Scalar, sums: Array) -> None:
-    sums[place] = total
 
 
 @kernel(checked=False)
@@ -214,8 +215,15 @@ def _sorted_pieces(source: CompressedRows, count: int, positions: Any) -> tuple[
     return pieces, sort_pairs(keys, bits)[1]
 
 
-def build_brcp(source: CompressedRows) -> Blocks:
+def sorts_by_columns(nbytes: int, tuning: Tuning) -> bool:
+    """Say whether values and columns of some size take the layout of `by_columns`."""
+    return not tuning.serial_blocks and 0 < nbytes <= _CACHES_BY_COLUMNS * tuning.cache_bytes
+
+
+def build_brcp(source: CompressedRows) -> Blocks | ByColumns:
     """Convert a matrix to ``brcp``."""
+    if sorts_by_columns(source.values.nbytes + source.columns.nbytes, source.values.device.tuning):
+        return build_by_columns(source)
     device, census = source.values.device, row_lengths(source)
     height, count = slice_height(device.tuning), int(census.counts[1:].sum()) + census.long_pieces
     slots = (count // height + 1) * height

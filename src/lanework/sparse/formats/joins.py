@@ -77,6 +77,12 @@ def _join_by_warps(
         finish(target, total, *arguments)
 
 
+@func
+def put(place: int, total: Scalar, sums: Array) -> None:
+    """Finish a join by storing its total among the sums."""
+    sums[place] = total
+
+
 def join(
     segments: Buffer, sums: Buffer, places: Buffer | None, finish: Any, *arguments: Any
 ) -> None:

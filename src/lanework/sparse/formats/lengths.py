@@ -17,8 +17,8 @@ from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows, index_type
 from lanework.sparse.formats.order import PIECE
 
-GROUP = 8 * PIECE
-"""A row of more entries is a giant, which several blocks may share in groups of so many."""
+GROUP = 1024 * PIECE
+"""A row of more entries is a giant, whose pieces several warps join, in groups of so many."""
 
 _LONG_ROWS, _LONG_PIECES, _GIANTS, _GROUPS, _LONGEST, _BINS = range(PIECE + 1, PIECE + 7)
 _ROWS_PER_BLOCK = 4096
