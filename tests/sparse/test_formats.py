@@ -11,7 +11,8 @@ from lanework.runtime import transfer
 from lanework.runtime.operation import operation
 from lanework.sparse import Matrix
 from lanework.sparse.files import read_matrix
-from lanework.sparse.formats import build_storage, popularity
+from lanework.sparse.formats import brcp, build_storage, popularity
+from lanework.sparse.formats.lengths import GROUP
 from lanework.sparse.products import multiply, multiply_then
 from lanework.sparse.sources import compressed_rows
 from tests.sparse.row_order import product
@@ -48,7 +49,7 @@ def check(A, format, x=None):
 
 
 def ragged(giant=2176):
-    """Rows on each side of a piece and of a group, among short and empty ones."""
+    """Rows on each side of a piece and of a tile, among short and empty ones."""
     lengths = [129, 0, 128, 1024, 3, 1025, 127, *[2] * 30, giant, *[130] * 9, 256, 0, 7]
     return with_rows_of(lengths, 50_000)
 
@@ -165,6 +166,28 @@ def test_the_unknowns_of_a_node_share_one_column_index(unknowns, small_cache):
     A, x = A.tocsr(), noise(90 * unknowns)
     x[1] = np.inf
     assert check(with_values(A, noise(A.nnz)), "sell", x)._storage.slices.run == unknowns
+
+
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize("kind", [np.float64, np.complex128])
+def test_tiles_sorted_by_column_whether_or_not_their_terms_fit_the_chip(kind, monkeypatch):
+    monkeypatch.setattr(brcp, "sorts_by_columns", lambda *_: True)
+    A = ragged()
+    tiles = check(A, "brcp", noise(50_000, kind))._storage.tiles
+    first, second = lw.to_numpy(tiles.tiles)[:2, 1]
+    assert (np.diff(lw.to_numpy(tiles.columns)[first:second]) >= 0).all()
+
+
+@pytest.mark.large
+@pytest.mark.thorough
+@pytest.mark.parametrize("format", ["csr", "coo", "brcp"])
+@pytest.mark.parametrize("seed", range(3))
+def test_tiles_end_anywhere_in_long_rows_and_giants(format, seed, monkeypatch):
+    monkeypatch.setattr(brcp, "sorts_by_columns", lambda *_: True)
+    rng = np.random.default_rng(seed)
+    lengths = rng.choice([0, 1, 127, 128, 129, 191, 192, 193, 256, 257, 2048, 5000], 200)
+    giants = [GROUP, GROUP + 1, 0, 2 * GROUP + 128]
+    check(with_rows_of([*lengths, *giants, *[0] * 5000, 1], 3 * GROUP), format)
 
 
 def test_popular_columns_are_renumbered(small_cache, monkeypatch):

@@ -33,6 +33,7 @@ NOWHERE = -1
 
 # With more loads in flight in each thread, fewer tiles would fit a multiprocessor.
 _BATCH = 4
+_ENTRIES_PER_THREAD = 16
 _SHARED_FOR_ROWS, _SHARED_SPARE = 4, 1024
 
 
@@ -297,7 +298,9 @@ class TileProduct(NamedTuple):
         batch = _BATCH if fits and threads > 1 else 0
         if A.places is not None:
             spilled = None if fits else Buffer.empty(device, (count, _spaced(A.room)), dtype)
-            threads, batch = (device.limits.block_threads, _BATCH) if threads > 1 else (1, 1)
+            wanted = max(1 << (A.room // _ENTRIES_PER_THREAD).bit_length(), WARP)
+            threads = 1 if threads == 1 else min(wanted, device.limits.block_threads)
+            batch = min(threads, _BATCH)
         sums = None if A.segments is None else Buffer.empty(device, A.slots, dtype)
         product = _Product(A, self.x, dtype, self.heads, sums)
         fleeting = A.values.are_fleeting(A.columns)
