@@ -21,14 +21,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanework.lang import atomic
-from lanework.lang.function import func
 from lanework.lang.intrinsics import (
     block_threads,
     index,
     leading_zeros,
     thread_index,
 )
-from lanework.lang.types import WARP, Array, Scalar
+from lanework.lang.types import WARP, Array
 from lanework.primitives.radix import sort_pairs
 from lanework.primitives.scans import cumsum
 from lanework.runtime import transfer
@@ -36,6 +35,7 @@ from lanework.runtime.buffer import Buffer
 from lanework.runtime.device import Tuning
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows, index_type, row_numbers
+from lanework.sparse.formats import Placed
 from lanework.sparse.formats.by_columns import ByColumns, build_by_columns
 from lanework.sparse.formats.csr import rows_before
 from lanework.sparse.formats.joins import join, put
@@ -64,15 +64,6 @@ _SLICE_COST = 4
 _CACHES_BY_COLUMNS = 2
 
 
-class _Totals(NamedTuple):
-    sums: Array
-    places: Array
-
-    @func
-    def total(self, row: int) -> Scalar:
-        return self.sums[self.places[min(row, len(self.places) - 1)]]
-
-
 class Blocks(NamedTuple):
     """A product leaves a sum for each slot, and after those one for each long row.
 
@@ -99,7 +90,7 @@ class Blocks(NamedTuple):
         launch(reader(A, x, y, tuning.loads_in_flight), self.bounds, sums)
         if len(self.segments):
             join(self.segments, sums, self.pieces, put, sums)
-        return _Totals(sums, self.places)
+        return Placed(sums, self.places)
 
     def refilled(self, source: CompressedRows) -> Blocks:
         """Return the same pattern with other values."""

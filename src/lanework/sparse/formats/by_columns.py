@@ -30,7 +30,7 @@ from lanework.sparse.formats.tile_sums import (
     first_chain,
     room_on_chip,
 )
-from lanework.sparse.formats.values import Words, as_words, room_for_values
+from lanework.sparse.formats.values import Values, Words, as_words, room_for_values
 
 # In float64 this is about half of the memory that shared arrays take from the nearest cache.
 _MOST_ROOM = 126 * PIECE
@@ -114,7 +114,7 @@ def build_by_columns(source: CompressedRows) -> ByColumns:
     """Convert a matrix."""
     device = source.values.device
     room = min(_MOST_ROOM, room_on_chip(source.values, max(8, source.values.dtype.itemsize)))
-    plain = cut(source, room, device.limits.units)._replace(values=None)
+    plain = cut(source, room, device.limits.units)._replace(values=Values(None, None))
     count, width_bits = len(plain.tiles) - 1, source.width.bit_length()
     bits = min(width_bits, _KEY_BITS - count.bit_length())
     lines = source.height + count * (cells(room) + 1)

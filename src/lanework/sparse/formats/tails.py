@@ -12,7 +12,8 @@ from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows, index_type, row_numbers
-from lanework.sparse.formats.csr import TileProduct, Tiles, tiled
+from lanework.sparse.formats.csr import Tiles, tiled
+from lanework.sparse.formats.tile_sums import TileProduct
 from lanework.sparse.formats.values import as_words
 
 

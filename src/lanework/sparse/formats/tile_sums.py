@@ -130,7 +130,7 @@ class Rows(NamedTuple):
         return Chain(np.int32(start), np.int32(stop), A.tiles.dtype.type(target))
 
     @func
-    def listed_chain(self, number: Scalar) -> Chain:
+    def listed_chain(self, number: Scalar) -> Any:
         """Return a chain in the order of the matrix's list, if it has one."""
         chains = self.A.chains
         if chains is None:
@@ -210,7 +210,7 @@ def _fetch(A: Any, tile: Tile, own: Scalar, batch: int) -> tuple[Any, ...]:
 
 
 @func
-def _stage(product: _Product, rows: Rows, terms: Array, batch: int) -> Chain:
+def _stage(product: _Product, rows: Rows, terms: Array, batch: int) -> Any:
     """Form the tile's terms, and return the thread's first chain."""
     A, tile, threads = product.A, rows.tile, block_threads()
     # A block that has a multiprocessor to itself has the registers to fetch a round ahead.
@@ -305,7 +305,7 @@ class TileProduct(NamedTuple):
         product = _Product(A, self.x, dtype, self.heads, sums)
         fleeting = A.values.are_fleeting(A.columns)
         _multiply.blocks(count, threads)(product, spilled, finish, arguments, batch, fleeting)
-        if A.groups is not None:
-            join(A.groups, sums, None, put, sums)
         if sums is not None:
+            if A.groups is not None:
+                join(A.groups, sums, None, put, sums)
             join(A.segments, sums, None, finish, *arguments)
