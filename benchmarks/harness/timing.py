@@ -15,6 +15,7 @@ Check = Callable[[str, Any], None]  # takes a contender's name and its result; r
 TURNS = 5
 SHORTEST_SAMPLE = 2e-3  # seconds: long enough to hide the clock and one synchronisation
 PATIENCE = 10  # budgets that a slow contender may spend on reaching three samples
+LOOK, MOST_LOOKS = 0.01, 40  # seconds: long enough for a spinning thread's time to show
 
 
 @dataclass
@@ -81,7 +82,7 @@ def measure(
         for entry in entries:
             if entry.timing.error is None:
                 with entry.guarded():
-                    time.sleep(machine.pause if pause is None else pause)
+                    _rest(machine.pause if pause is None else pause)
                     entry.take_turn(budget * turn / TURNS, budget * PATIENCE)
     for entry in entries:
         if entry.timing.error is None:
@@ -89,6 +90,16 @@ def measure(
                 check(entry.name, entry.result)
                 entry.timing.summarise(entry.samples)
     return {entry.name: entry.timing for entry in entries}
+
+
+def _rest(pause: float) -> None:
+    """Sleep, and go on until no thread spins: MKL's keep their cores for 0.2 s after a call."""
+    time.sleep(max(pause - LOOK, 0))
+    for _ in range(MOST_LOOKS if pause else 0):
+        before = time.process_time()
+        time.sleep(LOOK)
+        if time.process_time() - before < LOOK / 5:
+            return
 
 
 def fastest(
