@@ -22,7 +22,7 @@ type Vector = NDArray[np.float64]
 
 KERNELS = (
     *(name for name in FORMATS if name != "hyb"),
-    *("tails", "wide", "ranked", "lone", "gather", "shuffle", "join", "fold"),
+    *("tails", "wide", "sorted", "ranked", "lone", "gather", "shuffle", "join", "fold"),
 )
 """The launches that have coefficients of their own."""
 

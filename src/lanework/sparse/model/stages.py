@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lanework.lang.types import WARP
-from lanework.sparse.formats.brcp import STRETCH
+from lanework.sparse.formats.brcp import STRETCH, sorts_by_columns
 from lanework.sparse.formats.columns import NARROW
 from lanework.sparse.formats.csr import TILE
 from lanework.sparse.formats.ell import ell_objection, hyb_room
@@ -24,10 +24,14 @@ if TYPE_CHECKING:
 # @joins
 
 
-def join_stages(A: Statistics, rows: int, sums: int, entries_each: int) -> list[Stage]:
-    """Return the launch, if any, that joins some rows' sums of so many entries each."""
-    chain = A.lengths.longest / entries_each
-    return [Stage("join", sums * A.element_bytes, rows, sums, chain=chain)] if rows else []
+def join_stages(A: Statistics, most: int | None = None) -> list[Stage]:
+    """Return the launches that join the long rows, first in groups if they have `most` entries."""
+    lengths, stages = A.lengths, []
+    if most and lengths.groups:
+        stages.append(Stage("join", 0, lengths.groups, chain=most / PIECE))
+    sums, chain = lengths.long_pieces, (min(lengths.longest, most or lengths.longest)) / PIECE
+    stages.append(Stage("join", sums * A.element_bytes, lengths.long_rows, sums, chain=chain))
+    return stages if lengths.long_rows else []
 
 
 # @csr
@@ -37,11 +41,13 @@ def tile_stages(A: Statistics, kernel: str, rows: int, entries: int, uneven: flo
     """Return the launches for some rows with all the long ones, of which a share is `uneven`."""
     nbytes = entries * (A.value_bytes + A.index_bytes) + rows * A.element_bytes
     nbytes += 4 * (entries if kernel == "coo" else rows) + A.x_bytes(entries)
-    chain = min(A.lengths.longest, PIECE) + min(A.lengths.long_rows, 1) * PIECE
-    waves = A.long_entries / TILE * PIECE / A.tuning.blocks_to_fill
+    chain, tiles = min(A.lengths.longest, PIECE), (rows + entries) / TILE
+    # A tile holds its place until its longest chain is added.
+    usual = np.average(np.minimum(A.windows.max(axis=1), PIECE), weights=A.windows.sum(axis=1) + 1)
+    waves = tiles / A.tuning.blocks_to_fill * max(usual, PIECE * A.long_entries / entries)
     reads = A.short.along.times(entries - A.long_entries).plus(A.long.along.times(A.long_entries))
     stage = Stage(kernel, nbytes, rows, entries, A.long_entries, rows * uneven, chain, waves, reads)
-    return [stage, *join_stages(A, A.lengths.giants, A.lengths.groups, GROUP)]
+    return [stage, *join_stages(A, GROUP)]
 
 
 def csr_stages(A: Statistics) -> list[Stage]:
@@ -110,8 +116,8 @@ def sell_stages(A: Statistics) -> list[Stage]:
     )
     guesses = A.rows / height * A.uneven
     stages = [Stage("sell", nbytes, A.rows, slots, slots / A.run, guesses, chain, waves, reads)]
-    if A.long_entries:
-        stages[:0] = tile_stages(A, "csr", A.lengths.long_rows, A.long_entries, 1)
+    if A.long_entries or A.misfits:
+        stages[:0] = tile_stages(A, "csr", A.lengths.long_rows, A.long_entries or 1, 1)
     if not A.clustered:
         return stages
     reads = A.short.apart.times(A.rows)
@@ -126,6 +132,8 @@ _CLUSTERED = Reads(0.5, 0.25)
 
 def brcp_stages(A: Statistics) -> list[Stage]:
     """Describe a product: perhaps x in a new order, the pieces, their join, and the rows' order."""
+    if sorts_by_columns(A.entries * (A.element_bytes + A.index_bytes), A.tuning):
+        return by_columns_stages(A)
     lengths, pack = A.lengths, choose_pack(A.lengths, A.dtype, A.tuning)
     pieces = int(lengths.counts[1:].sum()) + lengths.long_pieces
     slots = A.entries + int(lengths.counts @ (-np.arange(PIECE + 1) % pack))
@@ -144,9 +152,20 @@ def brcp_stages(A: Statistics) -> list[Stage]:
     stages = [Stage("brcp", nbytes, pieces, slots, A.long_entries, chain=chain, reads=reads)]
     if A.hot >= HOT_SHARE:
         stages = ranked_stages(A, stages[0])
-    stages += join_stages(A, lengths.long_rows, lengths.long_pieces, PIECE)
+    stages += join_stages(A)
     nbytes = A.rows * (A.element_bytes + 4) + pieces * A.element_bytes
     return [*stages, Stage("gather", nbytes, A.rows, A.rows * A.uneven)]
+
+
+# @by_columns
+
+
+def by_columns_stages(A: Statistics) -> list[Stage]:
+    """Describe a product, in which a tile reads each sector of x about once."""
+    tiles, *joins = tile_stages(A, "sorted", A.rows, A.entries, 0)
+    sectors = A.entries * A.locality.far
+    nbytes, reads = tiles.nbytes + 2 * A.entries + 4 * A.rows, Reads(sectors, sectors)
+    return [tiles._replace(nbytes=nbytes, reads=reads), *joins]
 
 
 # @popularity

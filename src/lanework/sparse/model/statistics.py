@@ -66,8 +66,9 @@ class Statistics:
         The sizes of an element of x or of the result, of a value as it is stored, and of a column.
     windows
         The lengths of the rows in some windows of ``sell``.
-    paged, run
-        Whether ``sell`` can keep columns in 16 bits, and how many entries share one.
+    paged, run, misfits
+        Whether ``sell`` can keep columns in 16 bits, how many entries share one, and whether a few
+        rows do not take that form.
     hot
         The share of the entries that are in the most used columns, if ``brcp`` would ask.
     clustered
@@ -89,6 +90,7 @@ class Statistics:
     locality: Locality
     paged: bool
     run: int
+    misfits: bool
     hot: float
     clustered: bool
     cut: Cut
@@ -231,10 +233,14 @@ def statistics_of(source: CompressedRows, *, hasty: bool = False) -> Statistics:
         "brcv": hasty and not _may_share_lists(windows, locality),
     }
     clustered = locality.short.across.lines > _SCATTERED and hides_locality(source, lengths)
-    paged = source.width <= NARROW
+    paged, unpaged = source.width <= NARROW, False
     large = source.values.nbytes + source.columns.nbytes > tuning.cache_bytes
     if large and wants_pages(source):
-        paged = clustered or (locality.far < _PAGED if hasty else find_pages(source)[0] is not None)
+        paged = clustered or locality.far < _PAGED
+        if not (hasty or clustered):
+            pages, unpaged = find_pages(source)
+            paged = pages is not None
+    run, broken = find_runs(source, lengths) if large else (1, None)
     return Statistics(
         *source.shape,
         source.entries,
@@ -245,7 +251,8 @@ def statistics_of(source: CompressedRows, *, hasty: bool = False) -> Statistics:
         windows,
         locality,
         paged,
-        run=find_runs(source, lengths)[0] if large else 1,
+        run,
+        misfits=unpaged or broken is not None,
         hot=_hot_share(source, locality),
         clustered=clustered,
         cut=Cut(1, False, 1.0) if refusals["brcv"] else choose_cut(source),
