@@ -51,6 +51,8 @@ _MOST_PADDING = 3
 _ALWAYS_UNROLLED = 16
 # Beyond so many, a loop is as fast and compiles sooner, unless the values can take fewer bytes.
 _MOST_PLAIN = 40
+# A core fetches ahead in only so many planes that come from memory, while ``bdia`` is one stream.
+_MOST_STREAMS = 16
 _STENCIL_PADDING = 1.25
 _INDEX_BYTES = 4
 _CONSTANT, _STORED, _MIRRORED = "csm"
@@ -238,9 +240,13 @@ def padding_refusal(source: CompressedRows, found: Survey, at_least: int = 0) ->
     return refusal("dia", f"it has {count:,} diagonals", count * rows, entries)
 
 
-def is_looped(diagonals: int, varying: int, plain: bool) -> bool:
-    """Say whether diagonals go to ``bdia``; they are `plain` unless mirrored or coded in bytes."""
-    return plain and 2 * varying > diagonals > _MOST_PLAIN
+def is_looped(diagonals: int, varying: int, plain: bool, streamed: bool = False) -> bool:
+    """Say whether diagonals go to ``bdia``; they are `plain` unless mirrored or coded in bytes.
+
+    They are `streamed` if a CPU reads them from beyond its cache.
+    """
+    many = diagonals > _MOST_PLAIN or (streamed and varying > _MOST_STREAMS)
+    return plain and many and 2 * varying > diagonals
 
 
 def _in_blocks(source: CompressedRows) -> BlockDiagonals:
@@ -295,7 +301,8 @@ def _converted(matrix: CompressedRows, found: Survey) -> Diagonals | BlockDiagon
     large = len(varying) * rows * dtype.itemsize > device.tuning.cache_bytes
     symmetric = large and rows == source.width and offsets == tuple(-o for o in reversed(offsets))
     built = symmetric and fill({o for o in varying if o < 0 and -o in varying})
-    if is_looped(len(offsets), len(varying), plain=not built and dictionary is None):
+    streamed = large and device.tuning.serial_blocks
+    if is_looped(len(offsets), len(varying), not built and dictionary is None, streamed):
         return _in_blocks(matrix)
     built = built or fill(set())
     assert built
