@@ -63,7 +63,7 @@ def coo_stages(A: Statistics) -> list[Stage]:
 # @ell
 
 
-def _padded_stage(A: Statistics, room: int, entries: int, windows: Any) -> Stage:
+def _padded_stage(A: Statistics, room: int, entries: int, windows: NDArray[np.int64]) -> Stage:
     slots = fetched = float(A.rows * room)
     if not A.tuning.serial_blocks or room > PIECE:
         # A thread stops at the end of its row, and memory comes in pieces of a few rows.
@@ -109,7 +109,8 @@ def sell_stages(A: Statistics) -> list[Stage]:
     column_bytes = 2 if A.paged else A.index_bytes
     nbytes = (slots if serial else (slots + entries) / 2) * (A.value_bytes + column_bytes / A.run)
     nbytes += A.rows * (2 + A.element_bytes) + A.x_bytes(entries)
-    reads = (_CLUSTERED if A.clustered else A.short.sorted(A.uneven)).times(entries)
+    # Renumbered, a mesh reads x much as one in a generator's order does.
+    reads = (Reads(0.5, 0.25) if A.clustered else A.short.sorted(A.uneven)).times(entries)
     chain, waves = (
         int(A.lengths.counts.nonzero()[0].max(initial=0)),
         A.waves(A.short_windows, PIECE),
@@ -123,9 +124,6 @@ def sell_stages(A: Statistics) -> list[Stage]:
     reads = A.short.apart.times(A.rows)
     gather = Stage("shuffle", A.rows * (2 * A.element_bytes + 4), A.rows, reads=reads)
     return [gather, *stages, gather]
-
-
-_CLUSTERED = Reads(0.5, 0.25)
 
 # @brcp
 

@@ -185,9 +185,11 @@ def _planes(source: CompressedRows, found: Survey, value_bytes: int) -> Planes |
         return None
     count, size = len(found.diagonals), source.values.dtype.itemsize
     varying = [offset for offset, word in found.diagonals.items() if word is None]
-    large = len(varying) * source.height * size > source.values.device.tuning.cache_bytes
+    tuning = source.values.device.tuning
+    large = len(varying) * source.height * size > tuning.cache_bytes
     mirrored = sum(offset < 0 for offset in varying) if large and _looks_symmetric(source) else 0
-    if is_looped(count, len(varying), plain=not mirrored and value_bytes == size):
+    plain, streamed = not mirrored and value_bytes == size, large and tuning.serial_blocks
+    if is_looped(count, len(varying), plain, streamed):
         return None
     return Planes(count, len(varying) - mirrored, mirrored)
 
