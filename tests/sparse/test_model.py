@@ -16,8 +16,7 @@ from lanework.sparse.compressed import to_scipy
 from lanework.sparse.formats import FORMATS
 from lanework.sparse.formats.stages import CAPACITIES
 from lanework.sparse.model import calibration, choice, prediction, statistics, store
-from lanework.sparse.model.costs import KERNELS, Products, cheapest
-from lanework.sparse.model.stages import stages_of
+from lanework.sparse.model.costs import KERNELS, Products, cheapest, stages_of
 from lanework.sparse.model.statistics import statistics_of
 from lanework.sparse.model.synthetic import Recipe, synthesize
 from lanework.sparse.products import multiply

@@ -7,7 +7,7 @@ blocks of any width. A sample of the rows chooses the height, which is 1 if they
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -23,8 +23,10 @@ from lanework.sparse.compressed import CompressedRows, index_type
 from lanework.sparse.formats import Finished
 from lanework.sparse.formats.band_windows import multiply_by_windows
 from lanework.sparse.formats.lines import (
+    MOST_PIECES,
     Lines,
     build_lines,
+    fold_stages,
     merged,
     one_by_one,
     own_number,
@@ -32,7 +34,11 @@ from lanework.sparse.formats.lines import (
     plan_lines,
 )
 from lanework.sparse.formats.order import PIECE
+from lanework.sparse.formats.stages import Stage
 from lanework.sparse.formats.tiles import multiply_by_tiles
+
+if TYPE_CHECKING:
+    from lanework.sparse.model.statistics import Statistics
 
 HEIGHTS = (1, 2, 3, 4, 6)
 DEPTH = 4
@@ -153,3 +159,17 @@ def build_bands(source: CompressedRows) -> Bands:
     height, at_changes, _ = choose_cut(source)
     tops = _tops_at_changes(source, height) if at_changes else None
     return Bands(build_lines(source, *plan_lines(source, height, DEPTH, 0, tops)))
+
+
+def brcv_stages(A: Statistics) -> list[Stage]:
+    """Describe a product, whose `extra` are the lines."""
+    (height, _, lines_per_entry), task = A.cut, MOST_PIECES * PIECE
+    lines, bands = A.entries * lines_per_entry, A.rows / height
+    nbytes = lines * (height * A.element_bytes + 5) + 20 * bands + A.rows * A.element_bytes
+    nbytes += A.x_bytes(A.entries)
+    chain = min(A.lengths.longest, task) * height * lines_per_entry
+    guesses, waves = min(bands, A.rows * A.uneven), A.waves(A.windows, task)
+    reads = A.short.along.times(A.entries - A.long_entries).plus(A.long.along.times(A.long_entries))
+    kernel = "brcv" if height > 1 else "lone"
+    stage = Stage(kernel, nbytes, bands, lines * height, lines, guesses, chain, waves, reads)
+    return [stage, *fold_stages(A, height)]

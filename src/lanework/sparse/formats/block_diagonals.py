@@ -8,7 +8,9 @@ which therefore stays in the nearest cache.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from lanework.lang.function import func
 from lanework.lang.intrinsics import block_index, index, lane
@@ -17,7 +19,19 @@ from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.formats import Finished
-from lanework.sparse.formats.lines import ROWS, Lines, build_lines, plan_lines
+from lanework.sparse.formats.lines import (
+    MOST_PIECES,
+    ROWS,
+    Lines,
+    build_lines,
+    fold_stages,
+    plan_lines,
+)
+from lanework.sparse.formats.order import PIECE
+from lanework.sparse.formats.stages import Reads, Stage
+
+if TYPE_CHECKING:
+    from lanework.sparse.model.statistics import Statistics
 
 MOST_PADDING = 8
 """The most slots for each entry, unless there are but few in all."""
@@ -92,3 +106,14 @@ def build_block_diagonals(source: CompressedRows) -> BlockDiagonals:
         layout = f"its blocks of {WARP} rows have {lines:,} diagonals"
         raise refusal("bdia", layout, WARP * lines, source.entries)
     return BlockDiagonals(build_lines(source, plan, lines))
+
+
+def bdia_stages(A: Statistics) -> list[Stage]:
+    """Describe a product, whose `extra` are the empty slots."""
+    lines, task = A.entries * A.locality.diagonals, MOST_PIECES * PIECE
+    nbytes = lines * (WARP * A.element_bytes + 8) + A.rows * A.element_bytes + A.x_bytes(A.entries)
+    fullest = np.minimum(A.windows, task).reshape(-1, WARP).sum(axis=1).max()
+    chain = max(fullest * A.locality.diagonals, min(A.lengths.longest, task))
+    slots, reads = lines * WARP, Reads(misses=A.short.along.misses * A.entries)
+    stage = Stage("bdia", nbytes, A.rows, slots, slots - A.entries, chain=chain, reads=reads)
+    return [stage, *fold_stages(A, WARP)]

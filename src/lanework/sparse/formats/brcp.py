@@ -16,7 +16,7 @@ done too soon to repay those passes. Its blocks are the tiles of `by_columns`.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -36,12 +36,13 @@ from lanework.runtime.device import Tuning
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows, index_type, row_numbers
 from lanework.sparse.formats import Placed
-from lanework.sparse.formats.by_columns import ByColumns, build_by_columns
+from lanework.sparse.formats.by_columns import ByColumns, build_by_columns, by_columns_stages
+from lanework.sparse.formats.columns import NARROW
 from lanework.sparse.formats.csr import rows_before
-from lanework.sparse.formats.joins import join, put
+from lanework.sparse.formats.joins import join, join_stages, put
 from lanework.sparse.formats.lengths import row_lengths, scattering_threads, span
 from lanework.sparse.formats.order import PIECE
-from lanework.sparse.formats.popularity import Popularity, by_popularity
+from lanework.sparse.formats.popularity import HOT_SHARE, Popularity, by_popularity, ranked_stages
 from lanework.sparse.formats.slice_sums import Reader, reader
 from lanework.sparse.formats.slices import (
     Slices,
@@ -50,6 +51,10 @@ from lanework.sparse.formats.slices import (
     outline,
     slice_height,
 )
+from lanework.sparse.formats.stages import CAPACITIES, Stage
+
+if TYPE_CHECKING:
+    from lanework.sparse.model.statistics import Statistics
 
 STRETCH = 1 << 11
 """Pieces are sorted by length among those of so many rows.
@@ -230,3 +235,30 @@ def build_brcp(source: CompressedRows) -> Blocks | ByColumns:
     _place_rows.over(source.height)(pieces.firsts, seats, A, taken)
     slices = build_slices(slices, source, origins, A.popularity and A.popularity.labels)
     return A._replace(slices=slices, bounds=_bounds(slices))
+
+
+def brcp_stages(A: Statistics) -> list[Stage]:
+    """Describe a product: perhaps x in a new order, the pieces, their join, and the rows' order."""
+    if sorts_by_columns(A.entries * (A.element_bytes + A.index_bytes), A.tuning):
+        return by_columns_stages(A)
+    lengths, pack = A.lengths, choose_pack(A.lengths, A.dtype, A.tuning)
+    pieces = int(lengths.counts[1:].sum()) + lengths.long_pieces
+    slots = A.entries + int(lengths.counts @ (-np.arange(PIECE + 1) % pack))
+    nbytes = slots * (A.value_bytes + (2 if A.width <= NARROW else A.index_bytes))
+    nbytes += pieces * (1 + A.element_bytes) + A.x_bytes(A.entries)
+    short = A.short.sorted(A.uneven).times(A.entries - A.long_entries)
+    # Pieces of long rows that run together begin at nearly the same column.
+    long = A.long.along._replace(sectors=A.long.apart.sectors, lines=A.long.apart.lines)
+    reads = short.plus(long._replace(misses=long.misses / 2).times(A.long_entries))
+    # Each length makes its own pass over the part of x that a stretch of rows uses.
+    passes = 1 / float(np.sum((lengths.counts / A.rows) ** 2) or 1) if A.uneven else 1
+    again = (passes - 1) * min(A.width / 4, A.entries / passes)
+    within = STRETCH * nbytes / A.rows / 4 > CAPACITIES
+    reads = reads._replace(misses=np.minimum(reads.misses + within * again, A.entries))
+    chain = min(lengths.longest, PIECE)
+    stages = [Stage("brcp", nbytes, pieces, slots, A.long_entries, chain=chain, reads=reads)]
+    if A.hot >= HOT_SHARE:
+        stages = ranked_stages(A, stages[0])
+    stages += join_stages(A)
+    nbytes = A.rows * (A.element_bytes + 4) + pieces * A.element_bytes
+    return [*stages, Stage("gather", nbytes, A.rows, A.rows * A.uneven)]

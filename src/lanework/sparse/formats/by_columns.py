@@ -8,7 +8,7 @@ by length, and the threads of a warp finish together.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,10 @@ from lanework.primitives.radix import sort_pairs
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows
-from lanework.sparse.formats.csr import Tiles, cut
+from lanework.sparse.formats.csr import Tiles, cut, tile_stages
 from lanework.sparse.formats.lengths import scattering_threads
 from lanework.sparse.formats.order import PIECE
+from lanework.sparse.formats.stages import Reads, Stage
 from lanework.sparse.formats.tile_sums import (
     NOWHERE,
     Rows,
@@ -31,6 +32,9 @@ from lanework.sparse.formats.tile_sums import (
     room_on_chip,
 )
 from lanework.sparse.formats.values import Values, Words, as_words, room_for_values
+
+if TYPE_CHECKING:
+    from lanework.sparse.model.statistics import Statistics
 
 # In float64 this is about half of the memory that shared arrays take from the nearest cache.
 _MOST_ROOM = 126 * PIECE
@@ -128,3 +132,11 @@ def build_by_columns(source: CompressedRows) -> ByColumns:
     A = plain._replace(row_starts=None, columns=columns, places=places, chains=chains)
     _by_tiles(_arrange, A)(A, plain._replace(chains=unsorted), order, ranking)
     return ByColumns(A).refilled(source)
+
+
+def by_columns_stages(A: Statistics) -> list[Stage]:
+    """Describe a product, in which a tile reads each sector of x about once."""
+    tiles, *joins = tile_stages(A, "sorted", A.rows, A.entries, 0)
+    sectors = A.entries * A.locality.far
+    nbytes, reads = tiles.nbytes + 2 * A.entries + 4 * A.rows, Reads(sectors, sectors)
+    return [tiles._replace(nbytes=nbytes, reads=reads), *joins]

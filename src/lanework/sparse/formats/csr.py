@@ -7,7 +7,7 @@ long rows.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -20,10 +20,15 @@ from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows, index_type, row_numbers
+from lanework.sparse.formats.joins import join_stages
 from lanework.sparse.formats.lengths import GROUP, row_lengths, span
 from lanework.sparse.formats.order import PIECE
+from lanework.sparse.formats.stages import Stage
 from lanework.sparse.formats.tile_sums import NOWHERE, Tile, TileProduct, slot_of
 from lanework.sparse.formats.values import Values, copy_values
+
+if TYPE_CHECKING:
+    from lanework.sparse.model.statistics import Statistics
 
 TILE = 16 * PIECE
 """The most entries, and the most rows, of a tile of ``csr`` or ``coo``."""
@@ -161,3 +166,26 @@ def build_csr(source: CompressedRows) -> Tiles:
 def build_coo(source: CompressedRows) -> Tiles:
     """Convert a matrix to ``coo``."""
     return tiled(source._replace(columns=transfer.duplicate(source.columns)), numbered=True)
+
+
+def tile_stages(A: Statistics, kernel: str, rows: int, entries: int, uneven: float) -> list[Stage]:
+    """Return the launches for some rows with all the long ones, of which a share is `uneven`."""
+    nbytes = entries * (A.value_bytes + A.index_bytes) + rows * A.element_bytes
+    nbytes += 4 * (entries if kernel == "coo" else rows) + A.x_bytes(entries)
+    chain, tiles = min(A.lengths.longest, PIECE), (rows + entries) / TILE
+    # A tile holds its place until its longest chain is added.
+    usual = np.average(np.minimum(A.windows.max(axis=1), PIECE), weights=A.windows.sum(axis=1) + 1)
+    waves = tiles / A.tuning.blocks_to_fill * max(usual, PIECE * A.long_entries / entries)
+    reads = A.short.along.times(entries - A.long_entries).plus(A.long.along.times(A.long_entries))
+    stage = Stage(kernel, nbytes, rows, entries, A.long_entries, rows * uneven, chain, waves, reads)
+    return [stage, *join_stages(A, GROUP)]
+
+
+def csr_stages(A: Statistics) -> list[Stage]:
+    """Describe a product in ``csr``."""
+    return tile_stages(A, "csr", A.rows, A.entries, A.uneven)
+
+
+def coo_stages(A: Statistics) -> list[Stage]:
+    """Describe a product in ``coo``."""
+    return tile_stages(A, "coo", A.rows, A.entries, A.uneven)

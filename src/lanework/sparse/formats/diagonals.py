@@ -15,7 +15,7 @@ or mostly empty, they are stored as in ``bdia``, which leaves out their empty st
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -36,11 +36,15 @@ from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import Kernel, kernel
 from lanework.sparse.compressed import CompressedRows, row_numbers
-from lanework.sparse.formats.block_diagonals import BlockDiagonals, explodes, refusal
+from lanework.sparse.formats.block_diagonals import BlockDiagonals, bdia_stages, explodes, refusal
 from lanework.sparse.formats.lines import build_lines, plan_lines
 from lanework.sparse.formats.order import times
+from lanework.sparse.formats.stages import Stage
 from lanework.sparse.formats.survey import MOST_DIAGONALS, PART, Survey, survey
 from lanework.sparse.formats.values import Values, Words, allocate_values, as_words, find_dictionary
+
+if TYPE_CHECKING:
+    from lanework.sparse.model.statistics import Statistics
 
 # Whole diagonals with no more slots than this are never refused.
 _FEW_SLOTS = 1 << 27
@@ -307,3 +311,13 @@ def _converted(matrix: CompressedRows, found: Survey) -> Diagonals | BlockDiagon
     built = built or fill(set())
     assert built
     return built
+
+
+def dia_stages(A: Statistics) -> list[Stage]:
+    """Describe a product, whose `extra` are the values to load."""
+    if A.planes is None:
+        return bdia_stages(A)
+    count, stored, mirrored = A.planes
+    nbytes = A.rows * (stored * A.value_bytes + -(-count // 8) + A.element_bytes)
+    nbytes += A.x_bytes(A.entries)
+    return [Stage("dia", nbytes, A.rows, A.rows * count, A.rows * (stored + mirrored), chain=count)]

@@ -7,9 +7,10 @@ from its first entry.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lanework.lang.function import func
 from lanework.lang.intrinsics import index, lane
@@ -18,14 +19,19 @@ from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows, index_type
 from lanework.sparse.formats import Finished
-from lanework.sparse.formats.columns import WINDOW
+from lanework.sparse.formats.columns import NARROW, WINDOW
+from lanework.sparse.formats.csr import tile_stages
 from lanework.sparse.formats.lengths import Lengths, row_lengths, span
 from lanework.sparse.formats.order import PIECE
 from lanework.sparse.formats.slice_sums import SHORT_BATCH, Reader, reader
 from lanework.sparse.formats.slices import Slices, build_slices, outline, slice_height
+from lanework.sparse.formats.stages import Stage, padding
 from lanework.sparse.formats.tails import Tails, take_tails
 from lanework.sparse.formats.windows import WindowProduct
 from lanework.sparse.products import multiply
+
+if TYPE_CHECKING:
+    from lanework.sparse.model.statistics import Statistics
 
 MOST_PADDING = 10
 ALWAYS_FITS = 1 << 24
@@ -125,3 +131,38 @@ def build_hyb(source: CompressedRows) -> Padded:
     slices = _padded(source, room := hyb_room(lengths))
     overflows = lengths.longest > room
     return Padded(slices, take_tails(source, slices.lengths, numbered=True) if overflows else None)
+
+
+def _padded_stage(A: Statistics, room: int, entries: int, windows: NDArray[np.int64]) -> Stage:
+    slots = fetched = float(A.rows * room)
+    if not A.tuning.serial_blocks or room > PIECE:
+        # A thread stops at the end of its row, and memory comes in pieces of a few rows.
+        slots = min(slots, entries * padding(windows, 1 if A.tuning.serial_blocks else WARP))
+        fetched = min(fetched, entries * padding(windows, 8))
+    nbytes = fetched * (A.value_bytes + (2 if A.width <= NARROW else A.index_bytes))
+    nbytes += A.rows * (1 + A.element_bytes) + A.x_bytes(entries)
+    kernel, waves = "ell" if room <= PIECE else "wide", A.waves(windows, room)
+    guesses, reads = A.rows * A.uneven * (room > PIECE), A.short.across.times(entries)
+    return Stage(kernel, nbytes, A.rows, slots, fetched - entries, guesses, room, waves, reads)
+
+
+def ell_stages(A: Statistics) -> list[Stage] | None:
+    """Describe a product in ``ell``."""
+    if ell_objection(A.rows, A.lengths.longest, A.entries):
+        return None
+    return [_padded_stage(A, A.lengths.longest, A.entries, A.windows)]
+
+
+def hyb_stages(A: Statistics) -> list[Stage]:
+    """Describe a product in ``hyb``."""
+    room, counts = hyb_room(A.lengths), A.lengths.counts
+    kept = int(counts @ np.minimum(np.arange(PIECE + 1), room))
+    stages = [_padded_stage(A, room, kept, np.minimum(A.short_windows, room))]
+    if rows := int(counts[room + 1 :].sum()) + A.lengths.long_rows:
+        # The tails' lengths are as good as random, and their rows of y are read and written.
+        uneven = 1 - float(np.sum((counts[room + 1 :] / rows) ** 2))
+        tails, *join = tile_stages(A, "coo", rows, A.entries - kept, uneven)
+        nbytes = tails.nbytes + 2 * min(A.rows, 4 * rows) * A.element_bytes
+        chain = tails.chain - min(room, tails.chain / 2) * (not A.lengths.long_rows)
+        stages += [tails._replace(kernel="tails", nbytes=nbytes, chain=chain), *join]
+    return stages

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lanework.lang import warp
 from lanework.lang.block import pairwise
@@ -11,7 +11,11 @@ from lanework.lang.intrinsics import index, lane, local, trailing_zeros, unroll
 from lanework.lang.types import WARP, Array, Const, Scalar
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
-from lanework.sparse.formats.order import LEVELS, add_pieces, join_piece, tree_total
+from lanework.sparse.formats.order import LEVELS, PIECE, add_pieces, join_piece, tree_total
+from lanework.sparse.formats.stages import Stage
+
+if TYPE_CHECKING:
+    from lanework.sparse.model.statistics import Statistics
 
 # A thread adds so many neighbouring sums, and a warp 32 times as many.
 _BY_THREAD = 8
@@ -99,3 +103,13 @@ def join(
     blocks = max(spread, -(-len(segments) // threads))
     launch = _join_by_warps.blocks(blocks, threads)
     launch(segments, blocks * threads // WARP, terms, finish, arguments)
+
+
+def join_stages(A: Statistics, most: int | None = None) -> list[Stage]:
+    """Return the launches that join the long rows, first in groups if they have `most` entries."""
+    lengths, stages = A.lengths, []
+    if most and lengths.groups:
+        stages.append(Stage("join", 0, lengths.groups, chain=most / PIECE))
+    sums, chain = lengths.long_pieces, (min(lengths.longest, most or lengths.longest)) / PIECE
+    stages.append(Stage("join", sums * A.element_bytes, lengths.long_rows, sums, chain=chain))
+    return stages if lengths.long_rows else []

@@ -14,7 +14,7 @@ tasks, which come first and leave partial sums; its ordinary task then has no ro
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -40,6 +40,10 @@ from lanework.runtime.device import Device
 from lanework.runtime.kernel import Kernel, kernel
 from lanework.sparse.compressed import CompressedRows, index_type
 from lanework.sparse.formats.order import PIECE, add_pieces, times
+from lanework.sparse.formats.stages import Stage
+
+if TYPE_CHECKING:
+    from lanework.sparse.model.statistics import Statistics
 
 MOST_PIECES = 4
 TOP, ROWS, PART, PARTS = range(4)
@@ -434,3 +438,10 @@ def build_lines(source: CompressedRows, plan: Lines, lines: int) -> Lines:
     pattern = plan._replace(columns=columns, masks=masks)
     _merge(_list_lines, source, pattern)
     return pattern.refilled(source)
+
+
+def fold_stages(A: Statistics, height: int) -> list[Stage]:
+    """Return the launch, if any, that finishes the rows whose tasks leave partial sums."""
+    longest, task = A.lengths.longest, MOST_PIECES * PIECE
+    sums = A.long_entries / task * height
+    return [Stage("fold", sums * A.element_bytes, sums, chain=longest / task)] * (longest > task)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,10 @@ from lanework.runtime import transfer
 from lanework.runtime.buffer import Buffer
 from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows, gathered
+from lanework.sparse.formats.stages import CAPACITIES, Reads, Stage
+
+if TYPE_CHECKING:
+    from lanework.sparse.model.statistics import Statistics
 
 HOT_COLUMNS = 1 << 14
 HOT_SHARE = 0.25
@@ -88,3 +92,19 @@ def by_popularity(source: CompressedRows) -> Popularity | None:
     labels, used = (Buffer.empty(device, size, source.columns.dtype) for size in (width, 1))
     _label.over(width)(classes, popular, labels, used)
     return Popularity(labels, int(transfer.read(used)[0]))
+
+
+def ranked_stages(A: Statistics, stage: Stage) -> list[Stage]:
+    """Return the launch that moves x into the order of popularity, and what a stage then becomes.
+
+    Beyond the hot columns, each doubling of a cache catches as many more of the reads.
+    """
+    hot_bytes, x_bytes = HOT_COLUMNS * A.element_bytes, A.x_bytes(A.entries)
+    cold, caught = (
+        A.entries * (1 - A.hot),
+        np.log(CAPACITIES / hot_bytes) / np.log(x_bytes / hot_bytes),
+    )
+    misses = np.minimum(cold * np.maximum(1 - caught, 0), stage.reads.misses.max())
+    touched = min(cold, stage.reads.sectors)
+    move = Stage("gather", 2 * x_bytes + A.width * A.index_bytes, A.width, A.width)
+    return [move, stage._replace(kernel="ranked", reads=Reads(touched, touched, misses))]

@@ -12,7 +12,7 @@ A large mesh whose nodes are in a bad order is first renumbered, cluster by clus
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,7 @@ from lanework.runtime.kernel import kernel
 from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.formats.clusters import ORDERED, cluster_order, hides_locality, nearness
 from lanework.sparse.formats.columns import WINDOW, find_pages, find_runs, wants_pages
+from lanework.sparse.formats.csr import tile_stages
 from lanework.sparse.formats.lengths import Lengths, row_lengths, scattering_threads, span
 from lanework.sparse.formats.order import PIECE
 from lanework.sparse.formats.renumbering import Numbering, Renumbered
@@ -45,8 +46,12 @@ from lanework.sparse.formats.slices import (
     outline,
     slice_height,
 )
+from lanework.sparse.formats.stages import Reads, Stage, padding
 from lanework.sparse.formats.tails import Tails, take_tails
 from lanework.sparse.formats.windows import WindowProduct
+
+if TYPE_CHECKING:
+    from lanework.sparse.model.statistics import Statistics
 
 # A row is sorted by how many lines it has less than the most, or by this if it is kept apart.
 _APART = PIECE + 1
@@ -163,3 +168,28 @@ def _sorted(source: CompressedRows, census: Lengths) -> Sorted:
     some_apart = census.long_rows or scattered or broken is not None
     tails = take_tails(source, kept, numbered=False) if some_apart else None
     return Sorted(slices, owners, filled, tails)
+
+
+def sell_stages(A: Statistics) -> list[Stage]:
+    """Describe a product: the long rows in tiles, then the others, perhaps between two gathers."""
+    serial, entries = A.tuning.serial_blocks, A.entries - A.long_entries
+    height, pack = slice_height(A.tuning), choose_pack(A.lengths, A.dtype, A.tuning, A.run) * A.run
+    slots = entries * padding(np.sort(A.short_windows), height, pack)
+    column_bytes = 2 if A.paged else A.index_bytes
+    nbytes = (slots if serial else (slots + entries) / 2) * (A.value_bytes + column_bytes / A.run)
+    nbytes += A.rows * (2 + A.element_bytes) + A.x_bytes(entries)
+    # Renumbered, a mesh reads x much as one in a generator's order does.
+    reads = (Reads(0.5, 0.25) if A.clustered else A.short.sorted(A.uneven)).times(entries)
+    chain, waves = (
+        int(A.lengths.counts.nonzero()[0].max(initial=0)),
+        A.waves(A.short_windows, PIECE),
+    )
+    guesses = A.rows / height * A.uneven
+    stages = [Stage("sell", nbytes, A.rows, slots, slots / A.run, guesses, chain, waves, reads)]
+    if A.long_entries or A.misfits:
+        stages[:0] = tile_stages(A, "csr", A.lengths.long_rows, A.long_entries or 1, 1)
+    if not A.clustered:
+        return stages
+    reads = A.short.apart.times(A.rows)
+    gather = Stage("shuffle", A.rows * (2 * A.element_bytes + 4), A.rows, reads=reads)
+    return [gather, *stages, gather]

@@ -17,8 +17,14 @@ from lanework.sparse.compressed import CompressedRows
 from lanework.sparse.formats import FORMATS
 from lanework.sparse.formats.stages import Stage
 from lanework.sparse.matrix import Matrix
-from lanework.sparse.model.costs import Coefficients, Own, Products, Vector, conversion_size
-from lanework.sparse.model.stages import stages_of
+from lanework.sparse.model.costs import (
+    Coefficients,
+    Own,
+    Products,
+    Vector,
+    conversion_size,
+    stages_of,
+)
 from lanework.sparse.model.statistics import Statistics, statistics_of
 from lanework.sparse.model.synthetic import Recipe, synthesize
 from lanework.sparse.model.timing import time_product, time_recorded

@@ -7,6 +7,7 @@ loads. The host's Python overlaps the device's work in the same way, where the t
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +16,6 @@ from numpy.typing import NDArray
 
 from lanework.sparse.formats import FORMATS
 from lanework.sparse.formats.stages import CAPACITIES, Stage
-from lanework.sparse.model.stages import stages_of
 from lanework.sparse.model.statistics import Statistics
 
 type Vector = NDArray[np.float64]
@@ -129,6 +129,18 @@ def _norm(power: float, *terms: Vector) -> Vector:
     # In microseconds, so that high powers stay within range.
     total: Vector = np.sum([(term * 1e6) ** power for term in terms], axis=0)
     return total ** (1 / power) * 1e-6
+
+
+def stages_of(matrix: Statistics, formats: tuple[str, ...]) -> dict[str, list[Stage]]:
+    """Return the stages of each format that takes a matrix."""
+    found = {}
+    for format in formats:
+        if format not in matrix.refused:
+            name = FORMATS[format].partition(":")[0]
+            module = importlib.import_module(f"lanework.sparse.formats.{name}")
+            if stages := getattr(module, f"{format}_stages")(matrix):
+                found[format] = stages
+    return found
 
 
 class Products:

@@ -14,8 +14,7 @@ from lanework.sparse.formats import FORMATS
 from lanework.sparse.formats.stages import Stage
 from lanework.sparse.matrix import Matrix
 from lanework.sparse.model import store
-from lanework.sparse.model.costs import Coefficients, Products
-from lanework.sparse.model.stages import stages_of
+from lanework.sparse.model.costs import Coefficients, Products, stages_of
 from lanework.sparse.model.statistics import statistics_of
 from lanework.sparse.sources import compressed_rows
 
