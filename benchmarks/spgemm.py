@@ -5,9 +5,9 @@ sorted rows. The GPU's peer is cuSPARSE through CuPy's `A @ A`. The CPU's are Sc
 core and leaves its rows unsorted, and MKL through `sparse_dot_mkl`, asked to sort them. A result is
 checked by its product with a vector.
 
-On a GPU a warp finds each row's columns, so rows of a few dozen terms leave most of its lanes idle.
-On one CPU core the method is SciPy's, with a sort added. The time also includes copying the factor
-out of its `Matrix` and the result into one.
+Most rows of these products repeat the columns of the one before, which spares a search and a sort.
+On a GPU most of the time then goes to each entry's search for its terms. On one CPU core the terms
+are added as in SciPy. The time includes copying the factor out of its `Matrix`.
 """
 
 import os
