@@ -112,15 +112,6 @@ def test_fused_sums_have_the_same_bits_in_each_format():
         assert total == lw.primitives.dot(expected, b, device="cpu")
 
 
-@pytest.mark.thorough
-def test_fused_sums_in_the_smaller_blocks_of_a_long_launch():
-    A, x, b = scattered(9001, 9001), noise(9001), noise(9001, seed=1)
-    with lw.use("sim"):
-        r, (total,) = fused_residual(Matrix(A, "sell"), x, b)
-    assert_same_bits(r, b - A @ x)
-    assert total == lw.primitives.dot(b - A @ x, b, device="cpu")
-
-
 def test_a_cpus_schedule_has_no_race():
     with lw.use("sim:cpu"):
         A, x = ragged(), noise(50_000)

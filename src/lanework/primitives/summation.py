@@ -170,10 +170,10 @@ def widest_float(device: Device) -> np.dtype[Any]:
 
 
 @functools.lru_cache(maxsize=256)
-def _layout(device: Device, size: int, heavy: bool, threads: int) -> tuple[int, int, int]:
+def _layout(device: Device, size: int, heavy: bool) -> tuple[int, int, int]:
     """Return the blocks, the turns and the rows of a sweep."""
     tuning, leaves = device.tuning, max(1, -(-size // _LEAF))
-    warps, fill = threads // WARP, tuning.blocks_to_fill
+    warps, fill = tuning.streaming_threads // WARP, tuning.blocks_to_fill
     sharing, turns = warps, 1
     while sharing > 1 and not heavy and leaves * sharing > warps * fill:
         sharing //= 2
@@ -188,8 +188,7 @@ class Summation:
     Their `dtype` is by default the `widest_float`.
 
     A `heavy` term is much code, and reads its neighbours' data: it is compiled once, and a block
-    takes as few elements as it can, so that neighbours are in the cache at the same time. A block
-    may have fewer `threads` than the device's ``streaming_threads``, by a power of two.
+    takes as few elements as it can, so that neighbours are in the cache at the same time.
     """
 
     def __init__(
@@ -201,10 +200,9 @@ class Summation:
         *,
         heavy: bool = False,
         unrolled: bool = False,
-        threads: int | None = None,
     ) -> None:
-        self._device, self._threads = device, threads or device.tuning.streaming_threads
-        self._blocks, turns, rows = _layout(device, size, heavy, self._threads)
+        self._device, self._threads = device, device.tuning.streaming_threads
+        self._blocks, turns, rows = _layout(device, size, heavy)
         dtype = widest_float(device) if dtype is None else dtype
         partials = Buffer.empty(device, (sums, self._blocks), dtype) if sums else None
         self.sweep = Sweep(size, np.uint8(turns), rows, unrolled, sums, partials)
@@ -216,12 +214,11 @@ class Summation:
     def partials(self, most: int | None = None) -> Partials:
         """Fold the latest sweep's sums until at most so many are left of each."""
         device, values, sums = self._device, self.sweep.partials, self.sweep.sums
-        threads = device.tuning.streaming_threads
-        by_block = _FOLDED_BY_THREAD * threads
+        by_block = _FOLDED_BY_THREAD * self._threads
         most = min(most or device.tuning.refolded_partials, by_block)
         while (count := values.shape[1]) > most:
             folded = Buffer.empty(device, (sums, -(-count // by_block)), values.dtype)
-            launch = _fold.blocks(folded.size, threads, device=device)
+            launch = _fold.blocks(folded.size, self._threads, device=device)
             launch(Partials(values, by_block), folded)
             values = folded
         capacity = 1 if most == 1 else _FOLDED_BY_WARP if count <= _FOLDED_BY_WARP else by_block

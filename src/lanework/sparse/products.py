@@ -42,8 +42,7 @@ def finish_rows(totals: Any, y: Buffer, finish: Any, *arguments: Any, sums: int 
         if not by_block:
             totals.launch(_store, y)
             totals = Finished(y)
-    heavy, threads = not isinstance(totals, Finished), totals.threads() if by_block else None
-    summation = Summation(y.device, len(y), sums, heavy=heavy, threads=threads)
+    summation = Summation(y.device, len(y), sums, heavy=not isinstance(totals, Finished))
     summation.launch(_finish_rows)(summation.sweep, totals, by_block, finish, arguments)
     return summation
 

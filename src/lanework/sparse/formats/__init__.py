@@ -39,8 +39,8 @@ class Storage(Protocol):
         may be used meanwhile. A format that leaves all totals there returns `Finished`.
 
         A format with a schedule of its own returns instead what has a method ``launch(finish,
-        *arguments)``. That may also have a function ``by_block()``, which a whole block of
-        ``threads()`` calls for 256 rows, and whose result has their ``total(row)``.
+        *arguments)``. That may also have a function ``by_block()``, which a whole block calls for
+        256 rows, and whose result has their ``total(row)``.
         """
 
     def refilled(self, source: CompressedRows) -> Storage:

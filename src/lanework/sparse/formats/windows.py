@@ -85,17 +85,13 @@ class WindowProduct(NamedTuple):
         barrier()
         return _Window(totals)
 
-    def threads(self) -> int:
-        """Return the size of a block, which holds its place until its last warp is done.
-
-        In a long launch each warp therefore takes a long slice and a short one.
-        """
-        long = len(self.y) > _WAVES * WINDOW * self.y.device.tuning.blocks_to_fill
-        return min(scattering_threads(self.y), WINDOW // 2 if long else WINDOW)
-
     def launch(self, finish: Any, *arguments: Any) -> None:
         """Call ``finish(row, total, *arguments)`` for each row."""
-        _multiply.blocks(-(-len(self.y) // WINDOW), self.threads())(self, finish, arguments)
+        windows, threads = -(-len(self.y) // WINDOW), scattering_threads(self.y)
+        if windows > _WAVES * self.y.device.tuning.blocks_to_fill:
+            # With a long and a short slice each, no warp idles while the block holds its place.
+            threads = min(threads, WINDOW // 2)
+        _multiply.blocks(windows, threads)(self, finish, arguments)
 
 
 @kernel(checked=False)
