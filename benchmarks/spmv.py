@@ -18,8 +18,9 @@ algorithms, sliced ELL, and BSR where the matrix has blocks. For MKL they are CS
 
 On a GPU, a small product takes as long as the Python that allocates its result and launches it; in
 a recorded step that cost is gone. An ordered mesh runs near the floor, and so does cuSPARSE on its
-few more bytes, which leaves no room for 2x. On graphs and shuffled meshes, each read of `x` takes a
-32-byte sector from the L2 cache, and that traffic sets the time.
+few more bytes, which leaves no room for 2x. On graphs, each read of `x` takes a 32-byte sector
+from the L2 cache, and that traffic sets the time. A large shuffled mesh is renumbered, and pays so
+only to move `x` and the result.
 """
 
 import contextlib
