@@ -10,7 +10,8 @@ compares it with the fastest of all. `predict` is that call's time, in products 
 The form of the model's terms was settled with these matrices in view; its coefficients were not
 fitted to them. On a GPU a small product takes as long as its Python, whose speed on a shared host
 varies by a third from one second to the next; that is most of the error on the small matrices. On a
-CPU, other tenants of the last cache move the times of the large ones.
+virtual CPU, other tenants move the times of all formats together by as much, which is what parts
+`error` from `relative`.
 """
 
 import math

@@ -1,16 +1,18 @@
 """Fit the sparse model's built-in coefficients on a quiet device, and write them to `defaults.py`.
 
     python tools/fit_sparse_model.py cuda
-    python tools/fit_sparse_model.py cpu --matrices 60 --keep times.pickle
+    python tools/fit_sparse_model.py cpu --seconds 100 --keep times.pickle
 
 It times the calibration's matrices and more of random kinds, none of which a benchmark uses. With
 `--keep`, the times are saved, or else read if the file exists, so that a format's changed stages
-can be fitted on another machine. A new kernel first needs a line in each table: copy a similar one.
+can be fitted on another machine. A new kernel first needs a line in each table: copy a like one.
 """
 
 import argparse
+import itertools
 import pickle
 import re
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -67,15 +69,24 @@ def table(coefficients: Coefficients) -> str:
     )
 
 
-def measure(name: str, count: int) -> tuple[defaults.Reference, bool, list[Trial]]:
-    """Return a device with its present coefficients, whether it is a CPU, and its times."""
-    device = lw.device(name)
-    matrices = calibration.plan(device)
-    matrices += more_matrices(count, calibration.large_entries(device))
-    trials = calibration.run_trials(device, matrices, lambda done: print(f"{done:.0%}", end="\r"))
+def measure(name: str, count: int, seconds: float) -> tuple[defaults.Reference, bool, list[Trial]]:
+    """Return a device with its present coefficients, whether it is a CPU, and its times.
+
+    It goes round the matrices until the time is up, and keeps each format's best.
+    """
+    device, end = lw.device(name), time.monotonic() + seconds
+    plan = calibration.plan(device)
+    matrices = plan + more_matrices(count, calibration.large_entries(device))
+    best: dict[tuple[int, str], Trial] = {}
+    for done, (number, matrix) in enumerate(itertools.cycle(enumerate(matrices)), 1):
+        for trial in calibration.run_trials(device, [matrix]):
+            earlier = best.get((number, trial.format), trial)
+            best[number, trial.format] = Trial(*earlier[:2], *np.fmin(earlier[2:], trial[2:]))
+        if done >= len(plan) and time.monotonic() > end:
+            break
     present = table(store.built_in(device))
     reference = defaults.Reference(store.working_units(device), device.tuning.cache_bytes, present)
-    return reference, device.tuning.serial_blocks, trials
+    return reference, device.tuning.serial_blocks, list(best.values())
 
 
 def mean_error(trials: Sequence[Trial], coefficients: Coefficients) -> float:
@@ -96,17 +107,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("device")
     parser.add_argument("--matrices", type=int, default=140, help="beyond the calibration's")
+    parser.add_argument("--seconds", type=float, default=300, help="for timing them")
     parser.add_argument("--keep", type=Path, help="a file for the times")
     options = parser.parse_args()
     if options.keep and options.keep.exists():
         measured = pickle.loads(options.keep.read_bytes())
     else:
-        measured = measure(options.device, options.matrices)
+        measured = measure(options.device, options.matrices, options.seconds)
         if options.keep:
             options.keep.write_bytes(pickle.dumps(measured))
     reference, serial, trials = measured
     prior = reference.coefficients()
-    fitted = calibration.fit(trials, prior, PULL)
+    fitted = calibration.fit(trials, calibration.fit(trials, prior, PULL))
     before, after = (mean_error(trials, coefficients) for coefficients in (prior, fitted))
     print(f"mean error in {len(trials)} times: {before:.1%} before, {after:.1%} after")
     rewrite("CPU" if serial else "GPU", reference._replace(table=table(fitted)))

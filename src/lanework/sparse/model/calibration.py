@@ -97,7 +97,10 @@ def try_formats(source: CompressedRows, budget: float = _BUDGET) -> Iterator[Tri
         if not _is_wasteful(stages, matrix.entries):
             made: list[Matrix] = []
             convert = functools.partial(_convert, source, format, made)
-            conversion = seconds_of(device, convert)
+            try:
+                conversion = seconds_of(device, convert)
+            except ValueError:  # That a format fits is judged from a sample.
+                continue
             called = time_product(made[0], budget)
             brief = called < _LONG_PRODUCT
             recorded = time_recorded(made[0], budget, device) if brief else np.nan
