@@ -36,7 +36,7 @@ _LONG_PRODUCT = 2e-4
 _WASTEFUL = 6
 # An error of this share in one time weighs as much as moving coefficients by a factor of e: those
 # that all kernels have, or one kernel's own.
-_COMMON_PULL, _OWN_PULL = 0.08, 0.2
+_COMMON_PULL, _OWN_PULL = 0.08, 0.4
 _STIFF = 4
 _OUTLIER = 0.05
 # A matrix's formats are timed together, so this share of their mean error is put down to chance.
@@ -80,10 +80,14 @@ def large_entries(device: Device) -> int:
 
 
 def plan(device: Device) -> list[tuple[Recipe, int]]:
-    """Return the matrices for a device and their entries, the smallest first."""
+    """Return the matrices for a device and their entries, the smallest first.
+
+    The small ones come again at the end, since a shared machine's speed drifts within seconds.
+    """
     large = large_entries(device)
     chosen = [(recipe, int(large * share)) for recipe, shares in _PLAN for share in shares]
-    return sorted(chosen, key=lambda pair: pair[1])
+    chosen.sort(key=lambda pair: pair[1])
+    return chosen + [pair for pair in chosen if pair[1] < large // 5]
 
 
 def _is_wasteful(stages: Sequence[Stage], entries: int) -> bool:
