@@ -149,7 +149,7 @@ def _moves(count: int, own_pull: float) -> tuple[Vector, Vector]:
 
     Devices differ mostly in ways that all kernels share, so those are pulled back less.
     """
-    shared, misses, kernels, _ = Coefficients.of(np.arange(count))
+    shared, misses, kernels, _ = Coefficients.of(np.arange(count, dtype=np.float64))
     groups = [*shared, *misses, misses, *kernels.T, kernels[:, : Own._fields.index("bytes")]]
     # A byte costs much the same whichever kernel moves it.
     own = np.where(np.array(Own._fields) == "bytes", _STIFF, 1) * own_pull
