@@ -16,11 +16,11 @@ forms. For cuSPARSE these are both CSR algorithms, with and without preprocessin
 algorithms, sliced ELL, and BSR where the matrix has blocks. For MKL they are CSR with and without
 `mkl_sparse_optimize`, and BSR. Results are compared with SciPy's or CuPy's `A @ x`.
 
-On a GPU, a small product takes as long as the Python that allocates its result and launches it; in
-a recorded step that cost is gone. An ordered mesh runs near the floor, and so does cuSPARSE on its
-few more bytes, which leaves no room for 2x. On graphs, each read of `x` takes a 32-byte sector
-from the L2 cache, and that traffic sets the time. A large shuffled mesh is renumbered, and pays so
-only to move `x` and the result.
+On a GPU, a small product takes as long as the Python that launches it, and half as long again if
+CuPy must make its result. An ordered mesh runs near the floor, and cuSPARSE is near enough to leave
+no room for 2x. On graphs, each read of `x` takes a 32-byte sector from the L2 cache, and that
+traffic sets the time. A large shuffled mesh is renumbered, and pays so only to move `x` and the
+result.
 """
 
 import contextlib

@@ -152,5 +152,5 @@ def test_an_operator(b, peclet, method):
     solution = solve(operator, b)
     assert used(solution) == [(method, "none")]
     assert residual(A, solution.x, b) <= 1e-8
-    with pytest.raises(ValueError, match="ilu needs entries of A"):
+    with pytest.raises(ValueError, match="ilu needs the entries of A"):
         solve(operator, b, preconditioner="ilu")

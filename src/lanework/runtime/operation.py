@@ -99,7 +99,7 @@ def _target(out: Any) -> Guest | None:
     return target
 
 
-def _into(target: Guest, inputs: list[Buffer], function: Callable[..., Buffer]) -> Any:
+def _into(target: Guest, inputs: list[Buffer], function: Callable[..., Any]) -> Any:
     """Call a function, and return the user's array with the result in it."""
     out = target.buffer
     usable = (
