@@ -310,6 +310,8 @@ def test_a_product_into_an_array_that_may_be_the_factor(shape, device):
         x = A @ x
         assert_same_bits(lw.to_numpy(out), x)
         assert_same_bits(lw.to_numpy(here), x)
+    assert M.rmatvec(here, out=out) is out
+    assert_same_bits(lw.to_numpy(out), A.T.tocsr() @ x)
     with pytest.raises(ValueError, match="but out is float32"):
         M.matvec(here, out=lw.zeros(shape, "float32", device=device))
     with pytest.raises(TypeError, match="out is for"):

@@ -241,7 +241,7 @@ def test_other_types(dtype, hermitian):
         M = preconditioner(A, name, **dict(options))
         assert M.dtype == (M @ r).dtype == dtype
         close(M @ r, z, tolerance)
-    close(A @ (preconditioner(A, "chebyshev") @ r), r, 0.01)
+    close(A @ (preconditioner(A, "chebyshev", degree=40) @ r), r, 0.01)
 
 
 @pytest.mark.large

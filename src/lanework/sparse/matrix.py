@@ -231,9 +231,9 @@ class Matrix(LinearOperator):
             raise ValueError(f"the shape {x.shape} cannot multiply a matrix of shape {self.shape}")
         return self._transpose()._times(x.T).T
 
-    def rmatvec(self, x: Any) -> Any:
-        """Return ``M.H @ x``."""
-        return self.H @ x
+    def rmatvec(self, x: Any, *, out: Array | None = None) -> Any:
+        """Return ``M.H @ x``, as `matvec` does."""
+        return self._adjoint().matvec(x) if out is None else self._adjoint().matvec(x, out=out)
 
     rmatmat = _rmatvec = _rmatmat = rmatvec  # type: ignore[assignment]
 
