@@ -233,6 +233,16 @@ def test_synthetic_matrices_are_sorted_and_in_range(number, device):
     assert 100 < A.nnz < 3000
 
 
+def test_a_shuffled_synthetic_matrix_has_the_same_rows_in_another_order(device):
+    recipe = Recipe(8, 0.2, reach=2)
+    plain, shuffled = (
+        np.diff(to_scipy(synthesize(each, 800, lw.device(device), np.float32)).indptr).tolist()
+        for each in (recipe, recipe._replace(shuffled=True))
+    )
+    assert shuffled != plain
+    assert sorted(shuffled) == sorted(plain)
+
+
 @pytest.mark.large
 def test_a_fit_finds_a_made_up_device_and_foretells_other_matrices(device):
     place, random = lw.device(device), np.random.default_rng(0)
